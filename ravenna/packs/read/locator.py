@@ -11,7 +11,7 @@ eviction needs to tell no one.
 
 import asyncio
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ravenna.errors import disk_errors
 from ravenna.git.entries import BadEntry
@@ -59,7 +59,8 @@ class Locator:
         # Objects that belong together mostly lie together, so the last hit comes first.
         self._packs: list[ListedPack] = []
         self._version = 0  # of the state that `_packs` was taken from
-        self._loading = asyncio.Lock()
+        # The sections that are being read, by pack and number. The event is set when that has ended.
+        self._loads: dict[tuple[ListedPack, int], asyncio.Event] = {}
 
     @property
     def format(self) -> ObjectFormat:
@@ -210,55 +211,85 @@ class Locator:
 
     async def _load(self, listed_packs: list[ListedPack], first_byte: int) -> list[Section]:
         """Each pack's section for oids that start with this byte, in the order of the packs."""
-        format = self.format
-        ranges = self.ranges
-
-        def read(wanted: list[tuple[ListedPack, LocalPack]]) -> list[dict[int, Section]]:
-            return [_read_sections(listed, local, first_byte, format) for listed, local in wanted]
-
-        pinned = ranges.cache.pinned(
+        found: dict[ListedPack, Section] = {}  # It keeps each alive, even if the cache drops it at once.
+        pinned = self.ranges.cache.pinned(
             self.follower.id, [listed.pack for listed in listed_packs], (INDEX, KINDS)
         )
-        async with pinned as packs, self._loading:
-            # Requests that arrive together lack the same sections, and another may have loaded them by now.
-            # This dict also keeps each section alive, even if the cache drops it at once.
-            found = {listed: listed.sections[first_byte >> listed.shift]() for listed in listed_packs}
-            wanted = [
-                (listed, local)
-                for listed, local in zip(listed_packs, packs, strict=True)
-                if not found[listed]
-            ]
+        async with pinned as local_packs:
+            lacking = dict(zip(listed_packs, local_packs, strict=True))
+            while lacking:
+                # Requests that arrive together lack the same sections, so another may have loaded one by
+                # now, or be at it. With one lock for all, each request would wait a turn for each before it.
+                running = None
+                for listed in list(lacking):
+                    number = first_byte >> listed.shift
+                    if section := listed.sections[number]():
+                        found[listed] = section
+                        del lacking[listed]
+                    else:
+                        running = running or self._loads.get((listed, number))
+                if running:
+                    await running.wait()
+                elif lacking:
+                    found |= await self._read_and_cache(lacking, first_byte)
+                    break
+        return [found[listed] for listed in listed_packs]
+
+    async def _read_and_cache(
+        self, packs: dict[ListedPack, LocalPack], first_byte: int
+    ) -> dict[ListedPack, Section]:
+        """Read each pack's section for this first byte, and those that are worth reading with it."""
+        format = self.format
+        numbers = {listed: _sections_to_read(listed, first_byte) for listed in packs}
+
+        def read() -> dict[ListedPack, dict[int, Section]]:
+            return {
+                listed: _read_sections(local, numbers[listed], listed.shift, format)
+                for listed, local in packs.items()
+            }
+
+        keys = [(listed, number) for listed in packs for number in numbers[listed]]
+        ended = asyncio.Event()
+        self._loads.update(dict.fromkeys(keys, ended))
+        try:
             with disk_errors("read its cache"):
-                if all(local.in_memory for _, local in wanted):
-                    loaded = read(wanted)
+                if all(local.in_memory for local in packs.values()):
+                    loaded = read()
                 else:
-                    loaded = await ranges.runtime.threads.run(read, wanted)
-            for (listed, _), sections in zip(wanted, loaded, strict=True):
-                listed.searched = True
-                found[listed] = sections[first_byte >> listed.shift]
-                for number, section in sections.items():
-                    listed.sections[number] = weakref.ref(section)
-                    ranges.sections.put(section, section, section.size_bytes)
-        return [section for section in found.values() if section]
+                    loaded = await self.ranges.runtime.threads.run(read)
+        finally:
+            for key in keys:
+                self._loads.pop(key, None)
+            ended.set()
+
+        for listed, sections in loaded.items():
+            listed.searched = True
+            for number, section in sections.items():
+                listed.sections[number] = weakref.ref(section)
+                self.ranges.sections.put(section, section, section.size_bytes)
+        return {listed: sections[first_byte >> listed.shift] for listed, sections in loaded.items()}
 
 
-def _read_sections(
-    listed: ListedPack, local: LocalPack, first_byte: int, format: ObjectFormat
-) -> dict[int, Section]:
-    """Read a pack's section for this first byte, and perhaps others, by their numbers. Blocks.
+def _sections_to_read(listed: ListedPack, first_byte: int) -> Sequence[int]:
+    """Choose the numbers of a pack's section for this first byte, and perhaps of others.
 
     Oids are random, so all of a pack's sections are soon needed, and opening it costs more than reading a
     few. They come together only the first time: if some have been dropped since, there is no room for all.
     """
     if listed.searched or listed.pack.objects > _LOADED_AT_ONCE_OBJECTS_MAX:
-        numbers = [first_byte >> listed.shift]
-    else:
-        numbers = list(range(len(listed.sections)))
+        return [first_byte >> listed.shift]
+    return range(len(listed.sections))
+
+
+def _read_sections(
+    local: LocalPack, numbers: Sequence[int], shift: int, format: ObjectFormat
+) -> dict[int, Section]:
+    """Read some of a pack's sections, by their numbers. Blocks."""
     with local.open(INDEX) as data, local.open(KINDS) as kinds:
         index = PackIndex(data, format)
         sections = {}
         for number in numbers:
-            first_bytes = range(number << listed.shift, (number + 1) << listed.shift)
+            first_bytes = range(number << shift, (number + 1) << shift)
             sections[number] = index.section(first_bytes, kinds)
         return sections
 

@@ -39,8 +39,10 @@ async def work_out(page: Page, rows: Sequence[Row], seconds: float) -> Columns:
     """Spend up to `seconds` on each column, and mark in the rows what they no longer lack."""
     columns = Columns({}, {})
     # A column is not worth the page. Its cells link to pages that say what is wrong.
-    with suppress(NotFound, LimitExceeded, Unavailable):
-        await _count(page, [row for row in rows if row.lacks_counts], seconds, columns.counts)
+    with suppress(NotFound, LimitExceeded, Unavailable, TimeoutError):
+        # The call limits its counting, and gives what it has by then. But it must first find the commits.
+        async with asyncio.timeout(2 * seconds):
+            await _count(page, [row for row in rows if row.lacks_counts], seconds, columns.counts)
     with suppress(TimeoutError, Unavailable):
         async with asyncio.timeout(seconds):
             await _find_overlaps(page, [row for row in rows if row.lacks_overlaps], columns.overlaps)
