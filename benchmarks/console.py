@@ -28,6 +28,7 @@ from tests.support.browser import open_browser
 _NAME = "bench/console"
 _LIVE = re.compile(r'<body [^>]*data-cursor="([^"]*)" data-every="([^"]*)"')
 _ACCEPTED = 'pushes_total{outcome="accepted"}'
+_PAGE_SECONDS = 10  # for which each page is metered, and is open in the browser
 _IDLE_SHARE = 0.1  # of a core, below which the server has finished the pushes that were in flight
 
 _WATCH_TASKS = """
@@ -63,7 +64,7 @@ class _Tab:
         self.every_seconds = float(live[2])
 
     def stay_open(self, seconds: float) -> None:
-        """Load the page, and poll it until so long has passed."""
+        """Load the page if that is still to do, and poll it until so long has passed."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             self.request()
@@ -83,22 +84,19 @@ def _cpu_seconds(ours: Ravenna) -> float:
 
 
 def _compare_rates(ours: Ravenna, urls: dict[str, str], cookie: str, rounds: int, seconds: int) -> None:
-    """Alternate phases with no page open, and with all of them open at once."""
-    loads_ms: dict[str, list[float]] = {label: [] for label in urls}
-    polls_ms: dict[str, list[float]] = {label: [] for label in urls}
+    """Load all the pages, and then alternate phases in which they poll and in which they are hidden."""
+    tabs = {label: _Tab(url, cookie) for label, url in urls.items()}
+    for tab in tabs.values():
+        tab.stay_open(1)
 
     def push_rate(is_open: bool) -> float:
-        tabs = {label: _Tab(url, cookie) for label, url in urls.items() if is_open}
         pushes = ours.metric(_ACCEPTED)
         started = time.monotonic()
         with ThreadPoolExecutor(len(urls)) as pool:
-            open_tabs = [pool.submit(tab.stay_open, seconds) for tab in tabs.values()]
+            open_tabs = [pool.submit(tab.stay_open, seconds) for tab in tabs.values() if is_open]
             time.sleep(seconds)
         for open_tab in open_tabs:
             open_tab.result()
-        for label, tab in tabs.items():
-            loads_ms[label].append(tab.times_ms[0])
-            polls_ms[label] += tab.times_ms[1:]
         return (ours.metric(_ACCEPTED) - pushes) / (time.monotonic() - started)
 
     # Each open phase is compared with the two around it, since the rate drifts as the repository grows.
@@ -111,11 +109,10 @@ def _compare_rates(ours: Ravenna, urls: dict[str, str], cookie: str, rounds: int
         print(f"closed {closed[-2]:.0f}, open {rate:.0f}, closed {closed[-1]:.0f} pushes/s", flush=True)
     spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
     print(f"with {len(urls)} pages open: {median(ratios):.3f} of the rate, from {spread}")
-    for label in urls:
-        polls = polls_ms[label] or [float("nan")]
+    for label, tab in tabs.items():
+        load_ms, *polls_ms = tab.times_ms
         print(
-            f"{label}: loads in {median(loads_ms[label]):.0f} ms, most {max(loads_ms[label]):.0f}; "
-            f"polls in {median(polls):.0f} ms, most {max(polls):.0f}"
+            f"{label}: loads in {load_ms:.0f} ms; polls in {median(polls_ms):.0f}, most {max(polls_ms):.0f}"
         )
 
 
@@ -128,15 +125,14 @@ def _is_idle(ours: Ravenna) -> bool:
 
 @contextmanager
 def _stopped(load: Load, ours: Ravenna) -> Iterator[None]:
-    """Stop the load, and wait up to five seconds for the server to have nothing to do."""
+    """Stop the load, and wait for the server to finish the thousands of pushes that are in flight."""
     generator = psutil.Process(load.pid)
     processes = [generator, *generator.children(recursive=True)]
     for process in processes:
         process.suspend()
     try:
-        for _ in range(50):
-            if _is_idle(ours):
-                break
+        if not any(_is_idle(ours) for _ in range(600)):
+            sys.exit("the server was still busy a minute after the load had stopped")
         yield
     finally:
         for process in processes:
@@ -200,9 +196,9 @@ def _browse(folder: Path, base: str, urls: dict[str, str], cookie: str, seconds:
 
 @click.command()
 @click.option("--agents", default=5000)
-@click.option("--rounds", default=6)
-@click.option("--seconds", default=10, help="Of each phase.")
-@click.option("--prepare", default=150, help="Build so many pushes of each agent beforehand.")
+@click.option("--rounds", default=10)
+@click.option("--seconds", default=4, help="Of each phase of the push rates.")
+@click.option("--prepare", default=30, help="Build so many pushes of each agent beforehand.")
 @click.pass_obj
 def console(folder: Path, agents: int, rounds: int, seconds: int, prepare: int) -> None:
     """5,000 agents push, while the console's busiest live pages are open and closed by turns."""
@@ -226,8 +222,8 @@ def console(folder: Path, agents: int, rounds: int, seconds: int, prepare: int) 
                 _Tab(url, cookie).request()  # A server compiles each template once.
             _compare_rates(ours, urls, cookie, rounds, seconds)
             for label, url in urls.items():
-                _meter(ours, load, label, _Tab(url, cookie), seconds)
-            _browse(folder, base, urls, cookie, seconds)
+                _meter(ours, load, label, _Tab(url, cookie), _PAGE_SECONDS)
+            _browse(folder, base, urls, cookie, _PAGE_SECONDS)
             if load.poll() is not None:
                 sys.exit("the load ended before the recipe did")
         finally:

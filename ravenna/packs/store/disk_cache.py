@@ -41,6 +41,8 @@ from ravenna.runtime import Runtime
 
 T = TypeVar("T")
 
+_NO_INODE = 0  # in the stamp of a file that must be checked again
+
 
 class PackCache:
     """The cached packs of all of a replica's repositories. Call `open` before anything else."""
@@ -157,6 +159,7 @@ class PackCache:
         wanted = {self.stem(repository_id, part.name) + part.suffix: part for part in blob_parts}
         # They are pinned before the first await, so that none is evicted while the others are downloaded.
         self._pins.update(wanted.keys())
+        before = {path: self._files.get(path) for path in wanted}
         try:
             lacking = []
             with disk_errors("read its cache"):
@@ -168,7 +171,7 @@ class PackCache:
                     lacking.append(path)
             if lacking:
                 at_once = self._runtime.limits.objects.downloads_max
-                await for_each(lacking, lambda path: self._obtain(path, wanted[path]), at_once)
+                await for_each(lacking, lambda path: self._obtain(path, wanted[path], before[path]), at_once)
             yield list(wanted)
         finally:
             for path in wanted:
@@ -273,7 +276,7 @@ class PackCache:
             paths = self._files.keys() & {stem + part for part in PARTS}
         for path in paths:
             # No file has this stamp. The size stays, since it still counts against the cache's.
-            self._files[path] = Stamp(self._files[path].size, inode=0, modified_ns=0)
+            self._files[path] = Stamp(self._files[path].size, inode=_NO_INODE, modified_ns=0)
 
     def count_external_bytes(self, size_bytes: int) -> None:
         """Count other files against the cache's size, or with a negative size, stop counting them."""
@@ -340,10 +343,18 @@ class PackCache:
         self._busy.update(dict.fromkeys(paths, task))
         return task
 
-    async def _obtain(self, path: str, wanted: BlobPart) -> None:
-        """Wait until a file is not busy, and then make it hold the part."""
+    async def _obtain(self, path: str, wanted: BlobPart, before: Stamp | None) -> None:
+        """Wait until a file is not busy, and then make it hold the part.
+
+        `before` is the stamp that was recorded when the request came. Another one means that the file has
+        been fetched or checked since. If each waiter did that again, the file would stay busy for as long as
+        requests kept coming, and every one of them would wait for all before it.
+        """
         while path in self._busy:
             await asyncio.shield(self._busy[path])
+        recorded = self._files.get(path)
+        if recorded and recorded is not before and recorded.inode != _NO_INODE:
+            return
         await asyncio.shield(self._start([path], self._fetch(path, wanted)))
 
     async def _fetch(self, path: str, wanted: BlobPart) -> None:

@@ -6,6 +6,9 @@ from functools import cache
 
 import pytest
 
+from ravenna.packs.read import locator
+from ravenna.packs.read.local import INDEX
+from ravenna.proto import contents_pb2 as api
 from tests.support.fetches import begin, clone, fetch, request
 from tests.support.garbage import BASE, MAIN, gc, start
 from tests.support.memory import settled
@@ -115,3 +118,34 @@ async def test_a_range_that_is_damaged_in_the_blob_store_is_never_sent(site):
     answer = await fetch(site.replica, clone(FILES[9]))
     assert "corrupt" in answer.error
     assert not answer.pack
+
+
+async def test_requests_that_wait_for_one_cached_file_share_its_download_and_its_check(site, monkeypatch):
+    cache = site.replica.cache
+    pack = max((await site.state()).packs.values(), key=lambda pack: pack.objects)
+    checked = []
+    verify = cache._verify
+    monkeypatch.setattr(cache, "_verify", lambda path, *rest: checked.append(path) or verify(path, *rest))
+
+    async def read_index():
+        async with cache.pinned(site.id, [pack], (INDEX,)) as [local]:
+            with local.open(INDEX) as index:
+                return len(index)
+
+    assert await asyncio.gather(*(read_index() for _ in range(50))) == [pack.index_bytes] * 50
+    assert len(checked) == 1
+    cache.require_recheck()
+    await asyncio.gather(*(read_index() for _ in range(50)))
+    assert len(checked) == 2
+
+
+async def test_searches_that_lack_the_same_sections_read_them_once(site, monkeypatch):
+    reads = []
+    read = locator._read_sections
+    monkeypatch.setattr(
+        locator, "_read_sections", lambda local, *rest: reads.append(local.name) or read(local, *rest)
+    )
+    requests = [api.ResolveRequest(name=NAME, revision=file.hex) for file in FILES[:50]]
+    resolved = await asyncio.gather(*(site.replica.contents_api.resolve(CALLER, one) for one in requests))
+    assert [one.kind for one in resolved] == ["blob"] * 50
+    assert reads and len(reads) == len(set(reads))
