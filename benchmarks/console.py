@@ -3,7 +3,7 @@
 On a small machine a browser takes CPU from the server, which says nothing of the server's own cost. So there
 are three stages, under one load:
 
-1. Push rates, with the pages closed and open by turns. A `_Tab` sends what their script would.
+1. Push rates, with the pages hidden and polling by turns. A `_Tab` sends what their script would.
 2. The server's CPU time for each of a tab's requests. The load is stopped meanwhile, to make it exact.
 3. A real browser, for its longest task. Its requests are checked against those of a tab.
 """
@@ -140,15 +140,16 @@ def _stopped(load: Load, ours: Ravenna) -> Iterator[None]:
 
 
 def _meter(ours: Ravenna, load: Load, label: str, tab: _Tab, seconds: int) -> None:
-    """Set the server's CPU time for a tab's requests against all that it uses in the pauses between them."""
+    """Set the server's CPU time for a tab's requests against the time that it is open.
+
+    Pushes are bound by the one core of the event loop, so a share of that is a share of their rate.
+    """
     loading = 0.0  # with the poll that follows at once, for what the page had no time for
     polling = 0.0
-    others = 0.0
     open_seconds = 0.0
     each_ms = []  # with a ? where the server had other work, such as archiving, which is then counted too
     while open_seconds < seconds:
         pause_seconds = tab.every_seconds
-        before = _cpu_seconds(ours)
         time.sleep(pause_seconds)
         with _stopped(load, ours):
             started = _cpu_seconds(ours)
@@ -159,11 +160,10 @@ def _meter(ours: Ravenna, load: Load, label: str, tab: _Tab, seconds: int) -> No
             loading += cost
         else:
             polling += cost
-            others += started - before
             open_seconds += pause_seconds
     print(
         f"{label}: {loading * 1000:.0f} ms of CPU to load, then {polling * 1000 / open_seconds:.1f} ms a "
-        f"second, which is {polling / (others + polling):.2%} of the server's; each: {' '.join(each_ms)}",
+        f"second, which is {polling / open_seconds:.2%} of a core; each: {' '.join(each_ms)}",
         flush=True,
     )
 

@@ -4,7 +4,9 @@
 // the page as it is now, from which each element with data-live is patched into its namesake. No connection is
 // held, so any number of tabs can be open. Only a good answer moves the cursor, so an outage skips nothing.
 
-const POLL_TIMEOUT_MS = 4000;
+// After the first, the page says that it is not live. It waits on, or an overloaded server could never answer.
+const POLL_LATE_MS = 4000;
+const POLL_TIMEOUT_MS = 20000;
 
 const keyOf = (node) => node.id || node.dataset?.key || "";
 
@@ -145,7 +147,11 @@ async function keepLive() {
   while ("cursor" in document.body.dataset) {
     await new Promise((resolve) => setTimeout(resolve, document.body.dataset.every * 1000));
     while (document.hidden) await event("visibilitychange");
-    if (!isPaused) showLiveness(await poll());
+    if (isPaused) continue;
+    const late = setTimeout(showLiveness, POLL_LATE_MS, "waiting for the server");
+    const problem = await poll();
+    clearTimeout(late);
+    showLiveness(problem);
   }
 }
 
