@@ -7,6 +7,7 @@ and `theirs` is the same figure for the baseline, which is mostly stock Git.
 - `servers`: starts Ravenna, stock Git and the load generator. `pushers` times single pushes.
 - `pushes`, `reads`, `agents`, `events`: the speed of each type of request.
 - `fleet`, `huge`, `cluster`: many agents and refs, one very large repository, and several nodes.
+- `growth`: costs that must not grow faster than the job.
 - `endurance`, `soak`: long runs.
 - `moving`: imports, LFS and rsync mirrors.
 - `__main__`: the list of all recipes, and those about crashes, real histories and space.

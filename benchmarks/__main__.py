@@ -18,6 +18,7 @@ from benchmarks.console import console
 from benchmarks.endurance import endurance
 from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
+from benchmarks.growth import growth
 from benchmarks.history import history
 from benchmarks.huge import huge
 from benchmarks.merge_queue import queue, thirty
@@ -44,6 +45,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         endurance,
         fleet,
         flood,
+        growth,
         history,
         huge,
         idle,

@@ -1,0 +1,1 @@
+"""The rows of the recipe `growth`, one in each module."""
