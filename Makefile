@@ -7,7 +7,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q
 # An install compiles the pack checker, so it is repeated when the C changes.
 INSTALL_INPUTS := pyproject.toml constraints.txt scripts/build_checker.py scripts/hatch_build.py $(wildcard csrc/*.[ch])
 
-.PHONY: serve cluster servers test test-unit check format proto docs bench
+.PHONY: serve cluster servers test test-current-git test-unit check format proto docs bench
 
 serve: $(VENV)/.runtime
 	@exec $(BIN)/ravenna serve $(ARGS)
@@ -22,6 +22,10 @@ servers:
 # More workers than cores, since the tests of real servers often wait.
 test: $(VENV)/.dev servers
 	$(PYTEST) -n 4 $(ARGS)
+
+test-current-git: $(VENV)/.dev servers
+	@$(PYTHON) scripts/install_servers.py current-git
+	PATH="$(CURDIR)/.servers/current-git/bin:$$PATH" $(PYTEST) -n 4 $(ARGS)
 
 test-unit: $(VENV)/.dev
 	$(PYTEST) -n 2 tests/unit $(ARGS)

@@ -21,6 +21,8 @@ x-node: &node
     RAVENNA_ADMIN_TOKEN: ${RAVENNA_ADMIN_TOKEN:?make one with openssl rand -hex 24}
     RAVENNA_ETCD: etcd0:2379,etcd1:2379,etcd2:2379
     RAVENNA_BLOB: file:///blobs
+    # Longer than a load balancer keeps an idle connection, which is 60 s on AWS.
+    RAVENNA_IDLE_TIMEOUT: 75s
   volumes: ["blobs:/blobs"]
   healthcheck:
     test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8420/readyz')"]

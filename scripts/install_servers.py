@@ -1,4 +1,8 @@
-"""Put the programs that the tests run into .servers/bin. Name some to install only those. Needs no root."""
+"""Put the programs that the tests run into .servers/bin. Name some to install only those. Needs no root.
+
+The name `current-git` installs the newest git of conda-forge into .servers/current-git/bin, where the tests
+find it only if that is put on PATH.
+"""
 
 import fcntl
 import os
@@ -11,6 +15,7 @@ from pathlib import Path
 
 HOME = Path(__file__).resolve().parent.parent / ".servers"
 BIN = HOME / "bin"
+CURRENT_GIT = "current-git"
 
 
 class Failed(Exception):
@@ -105,22 +110,44 @@ def install(name: str) -> Path:
     raise Failed(f"cannot install {name}:{failures}\nPut on PATH {advice}; then run `make servers` again.")
 
 
+def install_current_git() -> None:
+    """Install conda-forge's git unless it is there, and link it into a directory that holds nothing else."""
+    link = HOME / CURRENT_GIT / "bin" / "git"
+    if link.exists():
+        return
+    print(f"installing {CURRENT_GIT} into {HOME}", flush=True)
+    shutil.rmtree(HOME / CURRENT_GIT, ignore_errors=True)
+    # The environment has other programs too, such as curl and openssl, which must stay off PATH.
+    programs = from_conda_forge("git", HOME / CURRENT_GIT / "environment")
+    link.parent.mkdir()
+    link.symlink_to(programs / "git")
+
+
+def link_server(name: str) -> None:
+    """Link a program into BIN, installing it unless it is on PATH."""
+    link = BIN / name
+    if link.exists():  # The link is made last, so an interrupted installation starts again.
+        return
+    link.unlink(missing_ok=True)  # It may be there and dangle.
+    link.symlink_to(os.path.abspath(shutil.which(name) or install(name)))
+
+
 def main(names: list[str]) -> int:
-    """Link each program into BIN, installing it unless it is on PATH. Returns the exit status."""
-    unknown = set(names) - set(SERVERS)
+    """Provide each of these programs. Returns the exit status."""
+    known = [*SERVERS, CURRENT_GIT]
+    unknown = set(names) - set(known)
     if unknown:
-        sys.exit(f"no such server: {', '.join(sorted(unknown))}; choose from {', '.join(SERVERS)}")
+        sys.exit(f"no such server: {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     BIN.mkdir(parents=True, exist_ok=True)
     status = 0
     with (HOME / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for name in names:
-            link = BIN / name
-            if link.exists():  # The link is made last, so an interrupted installation starts again.
-                continue
-            link.unlink(missing_ok=True)  # It may be there and dangle.
             try:
-                link.symlink_to(os.path.abspath(shutil.which(name) or install(name)))
+                if name == CURRENT_GIT:
+                    install_current_git()
+                else:
+                    link_server(name)
             except Failed as failure:
                 print(failure, file=sys.stderr)
                 status = 1

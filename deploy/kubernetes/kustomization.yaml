@@ -13,3 +13,7 @@ configMapGenerator:
       - RAVENNA_BLOB=s3://BUCKET/ravenna
       - RAVENNA_ETCD=etcd-0.etcd:2379,etcd-1.etcd:2379,etcd-2.etcd:2379
       - RAVENNA_CACHE_SIZE=20GiB
+      # Where pods have IPv6 addresses, make this [::]:8420.
+      - RAVENNA_LISTEN=0.0.0.0:8420
+      # Longer than a load balancer keeps an idle connection, which is 60 s on AWS.
+      - RAVENNA_IDLE_TIMEOUT=75s

@@ -20,12 +20,17 @@ spec:
     spec:
       # The service's own variables would start with RAVENNA_ too.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 75
+      # The pause in preStop, and then the time that a node may take to stop.
+      terminationGracePeriodSeconds: 85
       securityContext: {runAsNonRoot: true, fsGroup: 8420}
       containers:
         - name: ravenna
           image: ravenna
-          args: [serve, "--advertise=$(POD_IP):8421"]
+          args: [serve, "--advertise=[$(POD_IP)]:8421"]
+          # Requests still arrive for a moment after a pod is told to stop, so it serves on until they cease.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "10"]}
           env:
             - name: POD_IP
               valueFrom:

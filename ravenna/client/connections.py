@@ -51,7 +51,7 @@ class Connections:
                     break
                 yield response_type.FromString(data)
             response.read()  # A response that has been read to its end leaves its connection fit for reuse.
-            wire.check_end_of_stream(data)
+            wire.check_end_of_stream(data, response.headers)
 
     @contextmanager
     def _posting(self, method: str, content_type: str, body: bytes) -> Iterator[urllib3.BaseHTTPResponse]:

@@ -66,16 +66,19 @@ def is_success(status: int, headers: Mapping[str, str], content_type: str) -> bo
 def error_in(body: bytes, headers: Mapping[str, str]) -> errors.RavennaError:
     """Rebuild the error that a response holds."""
     failure = json.loads(body)
-    retry_after = headers.get("retry-after", "")
-    retry_seconds = int(retry_after) if retry_after.isdecimal() else 0
-    return errors.from_code(failure["code"], failure["message"], retry_seconds)
+    return errors.from_code(failure["code"], failure["message"], _retry_seconds(headers))
 
 
-def check_end_of_stream(last_envelope: bytes) -> None:
-    """Raise the error with which a stream has ended, if any."""
+def check_end_of_stream(last_envelope: bytes, headers: Mapping[str, str]) -> None:
+    """Raise the error with which a stream has ended, if any. `headers` are those of its response."""
     failure = json.loads(last_envelope).get("error")
     if failure:
-        raise errors.from_code(failure["code"], failure["message"])
+        raise errors.from_code(failure["code"], failure["message"], _retry_seconds(headers))
+
+
+def _retry_seconds(headers: Mapping[str, str]) -> int:
+    retry_after = headers.get("retry-after", "")
+    return int(retry_after) if retry_after.isdecimal() else 0
 
 
 def not_connected(url: str, cause: object, *, may_pass: bool) -> Unavailable:

@@ -37,8 +37,11 @@ class FairSemaphore:
         self._wait_seconds = wait_seconds
 
     @asynccontextmanager
-    async def hold(self) -> AsyncIterator[None]:
-        """Hold a slot for the length of the block. Raises `Unavailable` if none is free in time."""
+    async def hold(self, wait_seconds: float | None = None) -> AsyncIterator[None]:
+        """Hold a slot for the length of the block. Raises `Unavailable` if none is free in time.
+
+        `wait_seconds` is for a caller that cannot wait as long as the others.
+        """
         loop = asyncio.get_running_loop()
         waiter = _Waiter(FLOW.get(), loop.create_future())
         timer = None
@@ -46,7 +49,7 @@ class FairSemaphore:
         self._admit()
         try:
             if not waiter.turn.done():
-                await asyncio.wait([waiter.turn], timeout=self._wait_seconds)
+                await asyncio.wait([waiter.turn], timeout=wait_seconds or self._wait_seconds)
             if not waiter.turn.done():
                 raise busy_error(self._running.refusal)
             timer = loop.call_later(_YOUNG_SECONDS, self._no_longer_young, waiter)

@@ -20,6 +20,12 @@ VERSION_MIN = (2, 39)
 
 _STDERR_SHOWN_BYTES = 600  # of the end of git's error output, in the message of a `GitFailed`
 _NICENESS = 10  # Every push needs the event loop, so that goes first.
+_SETTINGS = {
+    # A repository may hold trees that are deeper than a push may bring, and must still be collected.
+    "core.maxTreeDepth": "16384",
+    # Git runs only in repositories that the server has made, though CIFS or NFS may show another owner.
+    "safe.directory": "*",
+}
 # Git gets only this and PATH, so that no setting of the machine or its user changes what it does.
 _ENVIRONMENT = {
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -29,8 +35,7 @@ _ENVIRONMENT = {
     "GIT_LITERAL_PATHSPECS": "1",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
-    # A repository may hold trees that are deeper than a push may bring, and must still be collected.
-    "GIT_CONFIG_PARAMETERS": "'core.maxTreeDepth'='16384'",
+    "GIT_CONFIG_PARAMETERS": " ".join(f"'{key}'='{value}'" for key, value in _SETTINGS.items()),
 }
 
 

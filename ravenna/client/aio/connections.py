@@ -58,7 +58,7 @@ class AsyncConnections:
                     break
                 yield response_type.FromString(data)
             await response.read()  # A response that has been read to its end leaves its connection reusable.
-            wire.check_end_of_stream(data)
+            wire.check_end_of_stream(data, response.headers)
 
     @asynccontextmanager
     async def _posting(

@@ -13,6 +13,10 @@ from ravenna.mirror.job import Job, ProgramResult, program_env
 from ravenna.mirror.rsync import messages, options
 from ravenna.mirror.rsync.listing import Entry, is_special_file, parse_line, parse_plain_line
 
+# Neither program that macOS has shipped will do: openrsync, and rsync 2.6.9 before it.
+_VERSION_MIN = (3, 1)
+_VERSION = re.compile(rb"rsync +version v?(\d+)\.(\d+)")
+
 # Rsync's exit statuses for a run that reached its end without some files.
 _PARTIAL = 23
 _VANISHED = 24
@@ -73,6 +77,7 @@ class Upstream:
     @contextmanager
     def listing(self) -> Iterator[Listing]:
         """List the upstream. It raises unless each gap in the list is known to be in a certain directory."""
+        self._check_program()
         empty = self._scratch / "empty"
         empty.mkdir(exist_ok=True)
 
@@ -139,6 +144,17 @@ class Upstream:
             if result.status != _PARTIAL or is_explained:
                 return Fetched(denials.files, None)
             return Fetched(denials.files, self._error(result, "fetch from", denials.other_errors))
+
+    def _check_program(self) -> None:
+        """Raise `FailedPrecondition` unless the rsync on PATH has the options and the output that we use."""
+        with self._job.run(["rsync", "--version"], self._scratch, program_env()) as result:
+            first_line = result.stdout.readline().strip()
+        version = _VERSION.match(first_line)
+        if not version or (int(version[1]), int(version[2])) < _VERSION_MIN:
+            needed = "a mirror needs rsync {}.{} or later".format(*_VERSION_MIN)
+            raise FailedPrecondition(
+                f"the rsync on PATH says '{show(first_line)}'; {needed} (on macOS: brew install rsync)"
+            )
 
     @contextmanager
     def _run(self, call: Callable[[], _Call]) -> Iterator[ProgramResult]:

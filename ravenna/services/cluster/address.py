@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import re
 import socket
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from ravenna.errors import FailedPrecondition, InvalidArgument
 
 # The wildcard hosts, which mean every interface and so cannot be connected to.
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_BRACKETED_IPV4 = re.compile(r"\A\[([0-9.]+)\]")
 
 
 class Address(NamedTuple):
@@ -20,9 +22,12 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        """Parse HOST:PORT, or :PORT for the loopback. Raises `InvalidArgument`."""
+        """Parse HOST:PORT, or :PORT for the loopback. Raises `InvalidArgument`.
+
+        An IPv6 address needs brackets. One of IPv4 may have them, so that a template fits both kinds.
+        """
         try:
-            url = urlsplit(f"//{text.strip()}")
+            url = urlsplit("//" + _BRACKETED_IPV4.sub(r"\1", text.strip()))
             if url.port is not None and not url.path:
                 return cls(url.hostname or "127.0.0.1", url.port)
         except ValueError:

@@ -184,8 +184,13 @@ def _envelope(flags: int, data: bytes) -> bytes:
 
 
 async def respond_error(exchange: Exchange, error: RavennaError, headers: Headers) -> None:
-    """Send an error as Connect's JSON object, with its code and its message."""
-    await _respond_failure(exchange, error.http_status, error.code, str(error), headers)
+    """Send an error with its code and its message, in the form that goes with the request's."""
+    if exchange.content_type not in _STREAMING:
+        await _respond_failure(exchange, error.http_status, error.code, str(error), headers)
+        return
+    # At any status but 200, a streaming client ignores the body and guesses the code from the status.
+    await exchange.respond(200, [(b"content-type", exchange.content_type), *headers], _end_of_stream(error))
+    exchange.status = error.http_status  # Metrics and alerts must still count it as a failure.
 
 
 async def _respond_failure(

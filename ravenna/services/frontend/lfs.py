@@ -9,7 +9,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs
@@ -27,6 +27,8 @@ from ravenna.errors import (
     NotFound,
     PermissionDenied,
     RavennaError,
+    Throttled,
+    Unavailable,
 )
 from ravenna.git.lfs import MEDIA_TYPE, OID, Pointer
 from ravenna.limits import Limits
@@ -176,10 +178,26 @@ class LfsHandler:
         """Return the store of one repository's LFS objects."""
         return LfsObjects(repository_id, self._blobs, self._runtime)
 
-    async def read(self, repository_id: str, pointer: Pointer, wanted: range) -> AsyncGenerator[bytes, None]:
-        """Yield some of an object's bytes, verified, once there is a slot. The caller checks rights."""
+    def read(self, repository_id: str, pointer: Pointer, wanted: range) -> AsyncGenerator[bytes, None]:
+        """Stream some of an object's bytes, verified, once there is a slot. The caller checks rights."""
+        return self._read_in_slot(self._downloads.hold(), repository_id, pointer, wanted)
+
+    @asynccontextmanager
+    async def _slot_for_git_lfs(self, slots: FairSemaphore) -> AsyncIterator[None]:
+        """Hold a slot, or soon raise `Throttled`. Git LFS hangs up on silence, but obeys Retry-After."""
+        limits = self._limits.lfs
+        async with AsyncExitStack() as held:
+            try:
+                await held.enter_async_context(slots.hold(limits.lfs_slot_wait_seconds))
+            except Unavailable:
+                raise Throttled("the server is busy with other transfers", limits.lfs_retry_seconds) from None
+            yield
+
+    async def _read_in_slot(
+        self, slot: AbstractAsyncContextManager[None], repository_id: str, pointer: Pointer, wanted: range
+    ) -> AsyncGenerator[bytes, None]:
         async with (
-            self._downloads.hold(),
+            slot,
             aclosing(self.objects(repository_id).read_part(pointer, wanted, self._checksums)) as data,
         ):
             async for piece in data:
@@ -197,7 +215,9 @@ class LfsHandler:
             _OBJECT_HEADERS,
             Validators(oid),
             size_bytes,
-            read=lambda wanted: self.read(repository.id, pointer, wanted),
+            read=lambda wanted: self._read_in_slot(
+                self._slot_for_git_lfs(self._downloads), repository.id, pointer, wanted
+            ),
         )
 
     async def _readable_sizes(
@@ -338,7 +358,7 @@ class LfsHandler:
 
         # Taken before the upload, since a later count may have this object in it already.
         usage = await self._usage_of(repository) if repository.bytes_max else _Usage(0)
-        async with self._uploads.hold():
+        async with self._slot_for_git_lfs(self._uploads):
             await self.objects(repository.id).put(pointer, _chunks(exchange.body()), check_still_not_banned)
         self._runtime.metrics.uploaded_bytes.inc(pointer.size_bytes)
         usage.size_bytes += pointer.size_bytes

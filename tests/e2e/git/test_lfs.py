@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
@@ -177,3 +178,39 @@ def test_objects_go_with_forks_and_only_with_their_repository(start_server, name
     path.write_bytes(CONTENT[::-1])
     assert "is corrupt" in client.check("test/fork").problems[0]
     assert transfer(server, "test/fork", "GET").status == 500
+
+
+def test_git_lfs_is_told_to_come_back_while_every_slot_is_taken(start_server, name, work, tmp_path):
+    limits = {"lfs_uploads_max": 1, "lfs_slot_wait_seconds": 0.05, "lfs_retry_seconds": 1}
+    server = start_server(limits=limits)
+    batch(server, name, "upload")
+    work.use_lfs()
+    work.commit(os.urandom(8 * 2**20), "large.bin")
+    trace = tmp_path / "trace"
+    trace.touch()
+    with ThreadPoolExecutor() as pool:
+        with socket.create_connection(("127.0.0.1", server.port)) as slow:
+            head = f"PUT /{name}.git/info/lfs/objects/{OID} HTTP/1.1\r\nContent-Length: 99999999\r\n"
+            head += f"Host: x\r\nAuthorization: Bearer {server.token}\r\n\r\n"
+            slow.sendall(head.encode() + bytes(5 * 2**20))
+            until(server.leftovers)
+            response = transfer(server, name, "PUT", CONTENT)
+            assert (response.status, response.headers["retry-after"]) == (429, "1")
+            push = pool.submit(work.git, "push", server.url(name), "main", env={"GIT_TRACE": str(trace)})
+            until(lambda: push.done() or b"HTTP: 429" in trace.read_bytes())
+        push.result()
+    assert len(stored(server)) == 1
+
+
+def test_a_download_is_told_to_come_back_while_every_slot_is_taken(start_server, name):
+    server = start_server(limits={"lfs_downloads_max": 1, "lfs_slot_wait_seconds": 0.05})
+    content = bytes(32 * 2**20)  # more than the sockets hold
+    oid = hashlib.sha256(content).hexdigest()
+    batch(server, name, "upload")
+    assert transfer(server, name, "PUT", content, oid).status == 200
+    with socket.create_connection(("127.0.0.1", server.port)) as slow:
+        head = f"GET /{name}.git/info/lfs/objects/{oid} HTTP/1.1\r\nHost: x\r\n"
+        slow.sendall(f"{head}Authorization: Bearer {server.token}\r\n\r\n".encode())
+        assert slow.recv(12) == b"HTTP/1.1 200"
+        response = transfer(server, name, "GET", oid=oid)
+        assert (response.status, response.headers["retry-after"]) == (429, "30")

@@ -10,7 +10,9 @@ import pytest
 
 from tests.e2e.mirror.test_rsync_mirror import ODD_NAMES, get, in_archive, names, on_disk
 from tests.support.forge import Mirror
+from tests.support.ports import free_port
 from tests.support.rsyncd import Rsyncd
+from tests.support.server import RAVENNA, new_home, run
 
 
 @pytest.fixture
@@ -138,3 +140,25 @@ def test_more_errors_than_are_kept_change_nothing(connect):
     (upstream.root / "a").chmod(0)
     assert "too much is unreadable" in mirror.fails("sync")
     assert mirror.server.refs(mirror.name) == {b"refs/heads/main": served}
+
+
+@pytest.mark.parametrize(
+    "banner",
+    [
+        "openrsync: protocol version 29\nrsync version 2.6.9 compatible",
+        "rsync  version 2.6.9  protocol version 29",
+    ],
+)
+def test_an_rsync_of_macos_is_refused_with_the_remedy(server, name, tmp_path, banner):
+    program = tmp_path / "rsync"
+    program.write_text(f"#!/bin/sh\necho '{banner}'\n")
+    program.chmod(0o755)
+    env = {
+        **new_home(tmp_path / "home"),
+        "PATH": f"{tmp_path}{os.pathsep}{os.defpath}",
+        "RAVENNA_URL": server.base,
+        "RAVENNA_TOKEN": server.token,
+    }
+    upstream = f"rsync://127.0.0.1:{free_port()}/module"
+    done = run(*RAVENNA, "mirror", "sync", name, upstream, env=env, check=False)
+    assert done.returncode and b"needs rsync 3.1 or later (on macOS: brew install rsync)" in done.stderr

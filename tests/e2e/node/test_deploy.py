@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 from ravenna.cli.serve import serve
+from ravenna.limits import Limits
+from ravenna.services.cluster.address import Address
 from tests.support.ports import free_range
 from tests.support.server import ENV, ROOT, Work, new_home, run
 
@@ -71,3 +73,34 @@ def test_the_local_cluster_serves_the_printed_lines_and_keeps_its_data(tmp_path,
             finally:
                 cluster.terminate()
         assert cluster.returncode == 0
+
+
+def pod_spec():
+    documents = yaml.safe_load_all((ROOT / "deploy/kubernetes/ravenna.yaml").read_text())
+    [deployment] = [document for document in documents if document["kind"] == "Deployment"]
+    return deployment["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize("pod_ip", ["10.0.0.7", "fd00::7"])
+def test_a_pod_can_advertise_an_address_of_either_kind(pod_ip):
+    [flag] = [flag for flag in pod_spec()["containers"][0]["args"] if flag.startswith("--advertise=")]
+    assert Address.parse(flag.partition("=")[2].replace("$(POD_IP)", pod_ip)) == (pod_ip, 8421)
+
+
+def test_a_pod_serves_on_for_a_while_and_still_has_the_time_to_stop():
+    pod = pod_spec()
+    program, pause_seconds = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    stop_seconds = 2 * Limits().node.shutdown_seconds  # for the requests, and again for the archive
+    assert program == "sleep" and 0 < int(pause_seconds) < pod["terminationGracePeriodSeconds"] - stop_seconds
+
+
+@pytest.mark.parametrize("path", ["compose.yaml", "kubernetes/kustomization.yaml"])
+def test_a_node_keeps_an_idle_connection_for_longer_than_a_load_balancer_does(path):
+    [seconds] = re.findall(r"RAVENNA_IDLE_TIMEOUT\W+(\d+)s", (ROOT / "deploy" / path).read_text())
+    assert int(seconds) > 60
+
+
+def test_the_image_has_the_programs_that_mirrors_run():
+    last_stage = (ROOT / "deploy/Dockerfile").read_text().rpartition("\nFROM ")[2]
+    [packages] = re.findall(r"apt-get install (.*)", last_stage)
+    assert {"git", "git-lfs", "openssh-client", "rsync"} <= set(packages.split())
