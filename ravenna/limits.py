@@ -491,7 +491,7 @@ class LfsLimits:
     # The uploads, and the downloads, that one frontend runs at once. Others wait for a slot.
     lfs_uploads_max: int = 32
     lfs_downloads_max: int = 64
-    # That wait, for Git LFS, which hangs up after 30 silent seconds. After it the client is told to try again.
+    # That wait, for Git LFS, which hangs up after 30 silent seconds. Then it is told to try again.
     lfs_slot_wait_seconds: float = 20.0
     # When it is to try again. It does so eight times, so it keeps trying for about seven minutes.
     lfs_retry_seconds: int = 30

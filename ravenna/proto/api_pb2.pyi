@@ -83,20 +83,22 @@ class RefRule(_message.Message):
     def __init__(self, pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., matching_refs: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ..., required_checks: _Optional[_Iterable[str]] = ..., check_timeout_seconds: _Optional[int] = ..., candidates_max: _Optional[int] = ..., check_retries: _Optional[int] = ...) -> None: ...
 
 class CreateRepositoryRequest(_message.Message):
-    __slots__ = ("name", "object_format", "default_branch", "retain_seconds", "only_if_never_used", "ttl_seconds")
+    __slots__ = ("name", "object_format", "format_provisional", "default_branch", "retain_seconds", "only_if_never_used", "ttl_seconds")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_PROVISIONAL_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_BRANCH_FIELD_NUMBER: _ClassVar[int]
     RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ONLY_IF_NEVER_USED_FIELD_NUMBER: _ClassVar[int]
     TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
+    format_provisional: bool
     default_branch: str
     retain_seconds: int
     only_if_never_used: bool
     ttl_seconds: int
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., only_if_never_used: _Optional[bool] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., format_provisional: _Optional[bool] = ..., default_branch: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., only_if_never_used: _Optional[bool] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
 
 class GetRepositoryRequest(_message.Message):
     __slots__ = ("name",)

@@ -281,10 +281,11 @@ class Unlisted(_message.Message):
     def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "destroyed", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names", "lfs_erased_version", "bans", "purged_version")
+    __slots__ = ("repository_id", "name", "object_format", "format_provisional", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "destroyed", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names", "lfs_erased_version", "bans", "purged_version")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_PROVISIONAL_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
     HEAD_CHOSEN_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
@@ -313,6 +314,7 @@ class Header(_message.Message):
     repository_id: str
     name: str
     object_format: str
+    format_provisional: bool
     head: bytes
     head_chosen: bool
     settings: Settings
@@ -338,7 +340,7 @@ class Header(_message.Message):
     lfs_erased_version: int
     bans: _containers.RepeatedCompositeFieldContainer[Ban]
     purged_version: int
-    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., destroyed: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ..., lfs_erased_version: _Optional[int] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., purged_version: _Optional[int] = ...) -> None: ...
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., format_provisional: _Optional[bool] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., destroyed: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ..., lfs_erased_version: _Optional[int] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., purged_version: _Optional[int] = ...) -> None: ...
 
 class Ban(_message.Message):
     __slots__ = ("oid", "lfs", "actor", "time_ms", "version", "is_purging", "erased_version", "name_digest")
@@ -861,7 +863,7 @@ class Origin(_message.Message):
     def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ..., path_rules: _Optional[_Union[PathRules, _Mapping]] = ..., issuer_id: _Optional[str] = ..., recall_of: _Optional[str] = ..., recall_reverts: _Optional[bytes] = ...) -> None: ...
 
 class Transaction(_message.Message):
-    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "destroy", "restore", "undelete", "erase_lfs", "ban", "lift_ban", "end_purge")
+    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "destroy", "restore", "undelete", "erase_lfs", "ban", "lift_ban", "end_purge", "choose_format")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -891,6 +893,7 @@ class Transaction(_message.Message):
     BAN_FIELD_NUMBER: _ClassVar[int]
     LIFT_BAN_FIELD_NUMBER: _ClassVar[int]
     END_PURGE_FIELD_NUMBER: _ClassVar[int]
+    CHOOSE_FORMAT_FIELD_NUMBER: _ClassVar[int]
     origin: int
     updates: _containers.RepeatedCompositeFieldContainer[RefUpdate]
     idempotency_key: str
@@ -920,7 +923,8 @@ class Transaction(_message.Message):
     ban: Ban
     lift_ban: Ban
     end_purge: Ban
-    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., queue: _Optional[_Union[QueueChange, _Mapping]] = ..., expected_status: _Optional[_Union[StatusVersion, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., destroy: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ..., ban: _Optional[_Union[Ban, _Mapping]] = ..., lift_ban: _Optional[_Union[Ban, _Mapping]] = ..., end_purge: _Optional[_Union[Ban, _Mapping]] = ...) -> None: ...
+    choose_format: str
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., queue: _Optional[_Union[QueueChange, _Mapping]] = ..., expected_status: _Optional[_Union[StatusVersion, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., destroy: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ..., ban: _Optional[_Union[Ban, _Mapping]] = ..., lift_ban: _Optional[_Union[Ban, _Mapping]] = ..., end_purge: _Optional[_Union[Ban, _Mapping]] = ..., choose_format: _Optional[str] = ...) -> None: ...
 
 class RefUpdate(_message.Message):
     __slots__ = ("name", "expected", "new", "peeled", "fast_forward", "landed")
@@ -939,9 +943,10 @@ class RefUpdate(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., fast_forward: _Optional[bool] = ..., landed: _Optional[bool] = ...) -> None: ...
 
 class Create(_message.Message):
-    __slots__ = ("name", "object_format", "head", "own_objects_only", "name_generation", "accepted_objects", "bans", "ttl_seconds")
+    __slots__ = ("name", "object_format", "format_provisional", "head", "own_objects_only", "name_generation", "accepted_objects", "bans", "ttl_seconds")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_PROVISIONAL_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
     OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
     NAME_GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -950,13 +955,14 @@ class Create(_message.Message):
     TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
+    format_provisional: bool
     head: bytes
     own_objects_only: bool
     name_generation: bytes
     accepted_objects: _containers.RepeatedScalarFieldContainer[bytes]
     bans: _containers.RepeatedCompositeFieldContainer[Ban]
     ttl_seconds: int
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., format_provisional: _Optional[bool] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
 
 class Rename(_message.Message):
     __slots__ = ("name", "name_generation")

@@ -22,6 +22,8 @@ def change_problem(state: State, transaction: pb.Transaction) -> str | None:
             return "the repository id is in use"
         case "restore":
             return "only a restore writes that"
+        case "choose_format" if not state.may_choose_format:
+            return f"the repository uses {header.object_format}"
         case "set_head":
             head = transaction.set_head.head
             # While there are no branches, HEAD may name one that is yet to come.

@@ -150,6 +150,14 @@ class State:
     rates: Rates = field(default_factory=Rates)
 
     @property
+    def may_choose_format(self) -> bool:
+        """Whether its object format is provisional, and nothing has come to depend on it."""
+        header = self.header
+        if not header.format_provisional or self.updated_ms or self.packs or header.collection.id:
+            return False
+        return not header.settings.accepted_objects and all(ban.lfs for ban in header.bans)
+
+    @property
     def retain_seconds(self) -> int:
         """How long the objects of replaced and deleted tips are kept."""
         settings = self.header.settings
@@ -376,6 +384,7 @@ class State:
                 create = transaction.create
                 _take_name(header, create, version)
                 header.object_format = create.object_format
+                header.format_provisional = create.format_provisional
                 header.head = create.head or DEFAULT_HEAD
                 header.head_chosen = bool(create.head)
                 header.created_ms = time_ms
@@ -406,6 +415,9 @@ class State:
                 header.head_chosen = True
             case "configure":
                 header.settings.CopyFrom(transaction.configure)
+                header.settings_version = version
+            case "choose_format":
+                header.object_format = transaction.choose_format
                 header.settings_version = version
             case "erase_lfs":
                 header.lfs_erased_version = version

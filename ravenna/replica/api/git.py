@@ -62,7 +62,8 @@ class GitHandler:
             repository = self._registry.current(name)
             if not repository or not caller.covers_repository(repository.state.header):
                 repository = await self._registry.find_for_push(caller, name)
-            if not repository:  # There is none yet, and this caller's push may create it.
+            # If there is none yet, this caller's push may create it.
+            if not repository or repository.state.may_choose_format:
                 return advertisement.for_creation(protocol)
 
             if caller.refs:  # A token that is scoped to some refs gets a short advertisement.
@@ -82,6 +83,8 @@ class GitHandler:
             return None
         repository = self._registry.current(name)
         if not repository or not caller.covers_repository(repository.state.header):
+            return None
+        if repository.state.may_choose_format:
             return None
         haves = self._haves.for_scoped_token_nowait(caller, repository)
         if haves is None:

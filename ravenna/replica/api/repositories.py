@@ -74,6 +74,7 @@ class RepositoriesService:
         create = pb.Create(
             name=check_name(request.name),
             object_format=object_format(request.object_format or "sha1").name,
+            format_provisional=request.format_provisional,
             head=refnames.parse_branch(request.default_branch) if request.default_branch else b"",
             own_objects_only=True,
             ttl_seconds=settings.check_seconds(request.ttl_seconds, "lifetime"),

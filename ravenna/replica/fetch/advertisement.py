@@ -128,7 +128,8 @@ class RefAdvertisements:
         """
         # With no queue, all callers share one response.
         hides_candidates = bool(state.queues.by_branch) and not with_candidates
-        key = ("fetch", protocol) if protocol == 2 else ("fetch", protocol, shown, hides_candidates)
+        listed = None if protocol == 2 else (shown, hides_candidates)
+        key = ("fetch", protocol, state.header.object_format, listed)  # The format may change before any ref.
         response = self._responses.get(key)
         if response:
             return response

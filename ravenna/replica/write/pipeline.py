@@ -49,6 +49,7 @@ from ravenna.replica.write.collisions import CollisionCheck
 from ravenna.replica.write.commit import CHECK_AGAIN, Committer, NotCommitted
 from ravenna.replica.write.connect import Condemned, connect
 from ravenna.replica.write.erased_lfs import allows_missing_lfs, refuse_erased_lfs
+from ravenna.replica.write.first_format import choose_format
 from ravenna.replica.write.forward import copy_forward
 from ravenna.replica.write.path_rules.stage import check_updates
 from ravenna.replica.write.request import WriteRequest
@@ -228,6 +229,10 @@ class Pipeline:
             repository = await self._registry.find_for_push(request.caller, request.name)
         if not repository:
             return self._registry.empty_repository(request.name, request.format)
+        if repository.format is not request.format and repository.state.may_choose_format and not only:
+            await choose_format(request, repository, self._refcas, self._runtime)
+            # The name may have passed to another repository meanwhile.
+            repository = await self._registry.get(request.caller, request.name, rights.Permission.WRITE)
         if repository.format is not request.format:
             raise InvalidArgument(
                 f"the repository uses {repository.format.name}, and the push {request.format.name}"

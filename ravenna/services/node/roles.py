@@ -351,7 +351,9 @@ class Roles:
 
         async def create_repository(caller: Caller, name: str) -> api_pb2.Repository:
             method = routed["/ravenna.v1.Repositories/CreateRepository"]
-            request = api_pb2.CreateRepositoryRequest(name=name, only_if_never_used=True)
+            request = api_pb2.CreateRepositoryRequest(
+                name=name, only_if_never_used=True, format_provisional=True
+            )
             created: api_pb2.Repository = await method.call(caller, request)
             return created
 

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
 
+from tests.support import packs
 from tests.support.server import Work, bearer, new_name, until
 
 JSON = {"Content-Type": "application/vnd.git-lfs+json"}
@@ -214,3 +216,48 @@ def test_a_download_is_told_to_come_back_while_every_slot_is_taken(start_server,
         assert slow.recv(12) == b"HTTP/1.1 200"
         response = transfer(server, name, "GET", oid=oid)
         assert (response.status, response.headers["retry-after"]) == (429, "30")
+
+
+def push_a_tag(server, name, hash, token=None):
+    """Push a tag of a new file, and return the report. Only a recent git can push SHA-256 to a new name."""
+    file = packs.Obj("blob", os.urandom(8), hash)
+    ref = b"refs/tags/" + file.hex.encode()
+    command = b"%s %s %s" % (b"0" * len(file.hex), file.hex.encode(), ref)
+    command += b"\0report-status object-format=" + hash.encode()
+    body = packs.pkt(command) + b"0000" + packs.pack(file, hash=hash)
+    return server.post(name, body, bearer(token or server.token)).body
+
+
+@pytest.mark.parametrize(("first", "other"), [("sha256", "sha1"), ("sha1", "sha256")])
+def test_the_first_push_chooses_the_hash_of_what_an_upload_has_created(anywhere, name, first, other):
+    def offered(service):
+        response = anywhere.request("GET", f"/{name}.git/info/refs?service={service}")
+        return re.findall(r"object-format=(\w+)", response.body.decode())
+
+    batch(anywhere, name, "upload")
+    assert transfer(anywhere, name, "PUT", CONTENT).status == 200
+    assert (offered("git-receive-pack"), offered("git-upload-pack")) == (["sha1", "sha256"], ["sha1"])
+
+    assert b"ok refs/tags/" in push_a_tag(anywhere, name, first)
+    assert offered("git-receive-pack") == offered("git-upload-pack") == [first]
+    assert f"uses {first}, and the push {other}".encode() in push_a_tag(anywhere, name, other)
+    assert transfer(anywhere, name, "GET").body == CONTENT
+    anywhere.cli("gc", name)
+    anywhere.cli("fsck", name)
+
+
+def test_no_hash_is_chosen_by_a_refused_push_nor_in_place_of_a_creators(server, name):
+    batch(server, name, "upload")
+    assert b"ng refs/tags/" in push_a_tag(server, name, "sha256", server.new_token(name, "refs/heads/*"))
+    assert server.client.get_repository(name).object_format == "sha1"
+
+    created = server.client.create_repository(new_name())
+    assert b"uses sha1, and the push sha256" in push_a_tag(server, created.name, "sha256")
+
+
+def test_a_recent_git_creates_a_sha256_repository_with_lfs_files(server, name, tmp_path):
+    work = Work(tmp_path / "work", "--object-format=sha256")
+    if tuple(map(int, re.findall(r"\d+", work.git("version"))[:2])) < (2, 56):
+        pytest.skip("an older git may not push SHA-256 to a new name; run `make test-current-git`")
+    round_trip(server, name, work, tmp_path)
+    assert server.client.get_repository(name).object_format == "sha256"
