@@ -3,6 +3,7 @@
 Any other exception is a bug, of which users hear only that it happened: see `error_for_user`.
 """
 
+import errno
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -123,6 +124,10 @@ class Unavailable(RavennaError):
     http_status = 503
 
 
+class DiskFull(Unavailable):
+    """The server has no room for what it must write."""
+
+
 class OutcomeUnknown(RavennaError):
     """A write may or may not have taken effect."""
 
@@ -174,4 +179,5 @@ def disk_errors(action: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unavailable(f"the server cannot {action}: {error.strerror or error}{advice}") from error
+        error_type = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Unavailable
+        raise error_type(f"the server cannot {action}: {error.strerror or error}{advice}") from error

@@ -629,6 +629,11 @@ class NodeLimits:
     shutdown_seconds: float = 30.0
     # Between two rounds in which a replica catches up its open repositories, and drops their unlisted files.
     follow_seconds: float = 5.0
+    # The space that is kept free for recovery, or an eighth of the disk if that is less (--disk-reserve). A
+    # write that would use it is refused.
+    disk_reserve_bytes_max: int = 1 * GIB
+    # Between two measurements of the free space.
+    disk_check_seconds: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -867,6 +872,9 @@ class CollectionLimits:
     # been idle for this long.
     accelerate_objects_min: int = 5000
     accelerate_idle_seconds: float = 30.0
+    # The log is summarized for collections in spans of at least so many versions. A collection reads the
+    # records of a few such spans, and takes the rest from the summary.
+    summary_span_versions: int = 2000
     # How long an unlisted pack stays, to spare running readers a retry. After that the sweep deletes it.
     sweep_grace_seconds: float = 60.0
     # Between two listings of a repository's blobs, which find those that no pack of the manifest accounts

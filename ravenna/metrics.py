@@ -129,6 +129,7 @@ class Metrics:
         answers = self._counter("fetch_answers", "Packs sent to fetches, by where they came from", "source")
         self.fetch_responses = {source: answers.labels(source) for source in _FETCH_SOURCES}
         self.response_cache_bytes = self._gauge("response_cache_bytes", "Cached answers on disk")
+        self.disk_full = self._gauge("disk_full", "1 while the disk is too full for writes")
         self.blob_requests = self._counter("blob_requests", "Calls of the blob store")
         self.log_appends = self._counter("log_appends", "Records appended to the log")
         self.transactions = self._counter("transactions", "Transactions committed")

@@ -10,7 +10,7 @@ s3.py       Amazon S3, and servers that speak its protocol
 """
 
 from ravenna.blob.folder import FolderStore
-from ravenna.blob.opening import check_conditional_writes, open_store
+from ravenna.blob.opening import check_conditional_writes, folder_of, open_store
 from ravenna.blob.store import BlobInfo, BlobMissing, BlobStore, Tagged
 
 __all__ = [
@@ -20,5 +20,6 @@ __all__ = [
     "FolderStore",
     "Tagged",
     "check_conditional_writes",
+    "folder_of",
     "open_store",
 ]

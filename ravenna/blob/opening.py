@@ -62,6 +62,11 @@ async def _open_by_scheme(url: str, runtime: Runtime, to_write: bool) -> AsyncIt
         yield S3Store(cloud["bucket"], cloud["prefix"], runtime)
 
 
+def folder_of(url: str) -> Path | None:
+    """Return the folder that a store's URL names, or None if it names a cloud store."""
+    return None if _CLOUD_URL.fullmatch(url.strip()) else _path_of(url.strip())
+
+
 def _path_of(url: str) -> Path:
     """The absolute path in a file:// URL. Raises `InvalidArgument` for any other URL."""
     with suppress(ValueError):

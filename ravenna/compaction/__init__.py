@@ -16,6 +16,7 @@ The modules, in reading order:
 - `merge`: many small packs into a large one.
 - `collect`: a garbage collection. It finds its roots with `retention`, packs what they reach with `mark`,
   and with `holders` explains what it could not erase.
+- `log_summary`: what `retention` needs of the log, so that it need not read it all.
 - `lfs`, `pointers`: erase the LFS objects that only garbage named. `checksums` does so for block checksums.
 - `purge`: erase one object. `purge_command` plans and starts that, `purge_target` finds the object, and
   `reach` the tips that hold it.

@@ -17,7 +17,8 @@ live, makes writers stop trusting the old packs, and then saves whatever they ca
 
 The invariant is that the listed packs are closed at every version: they hold each ref's target, each link of
 their objects, and each delta's base. Nothing is unlisted before step 5, so any failure can end the collection
-by making every pack active again.
+by making every pack active again. After step 3 that would leave a second copy of all that is live. So from
+then on only damage ends it, and after any other failure the next try goes on from step 4.
 
 Each transaction is conditional on the collection's id and phase. So any compactor may take over from one that
 seems dead, and if that one is only slow, its next step is refused. docs/compaction.md has each rule's reason.
@@ -28,14 +29,14 @@ import logging
 from collections.abc import Set
 from contextlib import suppress
 
-from ravenna.compaction import lfs, mark, plan
+from ravenna.compaction import lfs, mark, plan, sweep
 from ravenna.compaction.accelerators import accelerate
 from ravenna.compaction.checksums import erase_git_checksums
 from ravenna.compaction.holders import Holders, RescueResult, find_holders
 from ravenna.compaction.reach import tips_reaching
 from ravenna.compaction.repository import MaintainedRepository
 from ravenna.compaction.retention import Roots, find_roots, tips
-from ravenna.errors import Aborted, RavennaError
+from ravenna.errors import Aborted, DataLoss, RavennaError
 from ravenna.git.hashes import FORMATS
 from ravenna.packs import helper
 from ravenna.packs.read.local import LocalPack, find
@@ -76,6 +77,8 @@ async def collect(
     """
     now_ms = await repository.agreed_time_ms()
     await repository.refresh()
+    if repository.state.header.collection_owed:  # The last one may have died with its live packs uploaded.
+        await sweep.sweep_uploads(repository)
     # Read together with the retention, so that the seal is fenced if someone changes that meanwhile.
     settings_version = repository.state.header.settings_version
     retention_seconds = repository.state.retain_seconds if retain_seconds is None else retain_seconds
@@ -98,8 +101,8 @@ async def collect(
                     return None
             await _mark_and_condemn(repository, workspace, collection_id, roots, sealed, report)
             rescue_result = await _rescue_and_retire(repository, workspace, collection_id, report)
-        except RavennaError:
-            await _give_up(repository, collection_id)
+        except RavennaError as error:
+            await _handle_failure(repository, collection_id, error)
             raise
         if retain_seconds == 0:
             return await find_holders(repository, workspace, roots, rescue_result)
@@ -118,8 +121,8 @@ async def take_over(repository: MaintainedRepository, report: ProgressCallback =
     async with repository.workspace() as workspace:
         try:
             await _rescue_and_retire(repository, workspace, collection.id, report)
-        except RavennaError:
-            await _give_up(repository, collection.id)
+        except RavennaError as error:
+            await _handle_failure(repository, collection.id, error)
             raise
 
 
@@ -147,7 +150,7 @@ async def _settle_doubtful_tips(
     report: ProgressCallback,
 ) -> Roots:
     """Add to the roots those of the doubtful tips that are stored, and reach no purged object."""
-    local_sealed = await workspace.fetch(sealed, report)
+    local_sealed = await workspace.fetch_in_place(sealed, repository.resources.blob_folder, report)
     format = FORMATS[repository.format_name]
     kept = set(await repository.runtime.threads.run(find, local_sealed, roots.doubtful_tips, format))
     dropped: set[bytes] = set()
@@ -169,13 +172,16 @@ async def _reason_to_skip(
 ) -> _SkipReason | None:
     """Return why the sealed packs are not worth rewriting, or None if they are. Cheaper tests come first."""
     limits = repository.limits
-    if plan.is_mostly_unsearched(roots.state, limits):  # A search for deltas will gain space.
+    has_room = not await repository.is_short_of_room()
+    if has_room and plan.is_mostly_unsearched(roots.state, limits):  # A search for deltas will gain space.
         return None
     is_erasure_due = plan.erase_due_ms(roots.state, limits) <= now_ms
     was_interrupted = roots.state.header.collection_owed
     if not (is_erasure_due or roots.any_expired or was_interrupted):
         return _SkipReason.CAN_WAIT
     if not roots.oids:  # Everything is garbage.
+        return None
+    if not has_room:  # To measure the garbage would take more than to drop it.
         return None
 
     sources = await mark.fetch_for_git(repository, workspace, sealed, ignore_progress)
@@ -206,9 +212,12 @@ async def _mark_and_condemn(
 ) -> None:
     """Take steps 2 and 3, and build accelerators for the live packs."""
     sources: list[LocalPack] = []
-    if roots.oids:  # With no roots nothing is kept, so nothing need be read.
-        sources = await mark.fetch_for_git(repository, workspace, sealed, report)
-    live = await mark.pack_live(repository, workspace, roots, sealed, sources, report)
+    if await repository.is_short_of_room():
+        live = await mark.copy_live(repository, workspace, roots, sealed, report)
+    else:
+        if roots.oids:  # With no roots nothing is kept, so nothing need be read.
+            sources = await mark.fetch_for_git(repository, workspace, sealed, report)
+        live = await mark.pack_live(repository, workspace, roots, sealed, sources, report)
     unnamed_live = [as_local(new, f"live{number}") for number, new in enumerate(live)]
     await lfs.list_orphans(repository, workspace, sealed, sources, unnamed_live)
 
@@ -284,7 +293,8 @@ async def _fetch_listed_packs(
     async def fetch() -> tuple[State, dict[str, LocalPack]]:
         _check_still_ours(repository.state, collection_id)
         state = repository.state.copy()
-        local_packs = await workspace.fetch(list(state.packs.values()), report)
+        packs = list(state.packs.values())
+        local_packs = await workspace.fetch_in_place(packs, repository.resources.blob_folder, report)
         return state, dict(zip(state.packs, local_packs, strict=True))
 
     return await retry_if_repacked(repository, repository.runtime, fetch)
@@ -295,7 +305,14 @@ def _check_still_ours(state: State, collection_id: str) -> None:
         raise Aborted("another compactor has ended this collection")
 
 
-async def _give_up(repository: MaintainedRepository, collection_id: str) -> None:
-    """End a collection that has failed, which makes every pack active again."""
-    with suppress(RavennaError):  # Then the next compactor to look at the repository ends it.
-        await repository.change(pb.Transaction(abort=pb.CollectionStep(id=collection_id)))
+async def _handle_failure(repository: MaintainedRepository, collection_id: str, error: RavennaError) -> None:
+    """End a collection that has failed, which makes every pack active again, or leave it to be resumed.
+
+    Once the live packs are listed they must stay, since new deltas rest on them. To start again would add
+    another copy at each failure. But damage does not pass, and the condemned packs may be the good copy.
+    """
+    with suppress(RavennaError):  # Then the next compactor to look at the repository decides.
+        await repository.refresh()
+        is_condemned = repository.state.header.collection.phase == pb.Collection.CONDEMNED
+        if not is_condemned or isinstance(error, DataLoss):
+            await repository.change(pb.Transaction(abort=pb.CollectionStep(id=collection_id)))

@@ -94,6 +94,8 @@ async def collect_now(
         await collect.take_over(repository, report)
         return await lfs.erase_orphans(repository, started_ms, retain_seconds, lfs_grace_seconds, report)
 
+    if await repository.is_short_of_room():  # What is unlisted already can go first.
+        await sweep.sweep_unlisted(repository, grace_seconds)
     holders = await run_with_lease(repository, collect_once, report)
     # A write that is a delta on garbage keeps it through one collection, and is made whole by the next.
     for _ in range(limits.collection.erase_tries_max - 1):

@@ -7,8 +7,10 @@ Ref-CAS names repositories for two reasons:
   can be due: merges, expiry, a collection, accelerators, LFS erasure, the sweep and destruction. It ends by
   scheduling the next such job.
 
-Each job is a task, and takes a slot of some pool. A job that finds no free slot is not queued. What is due
-follows from the repository's state (`plan.py`), so a later poll finds it again.
+Each job is a task, and takes a slot of some pool. A repository that finds no free slot waits in that pool's
+line, and gets a slot as soon as one is free, so the rate of jobs does not depend on the rate of polls. The
+lines are only for speed: what is due follows from the repository's state (`plan.py`), so a later poll finds
+it again.
 """
 
 import enum
@@ -19,7 +21,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from ravenna.compaction import collect, expiry, indexing, lfs, merge, plan, purge, sweep
+from ravenna.compaction import collect, expiry, indexing, lfs, log_summary, merge, plan, purge, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.leases import WHOLE_REPOSITORY, leased
 from ravenna.compaction.plan import NEVER, Segment
@@ -29,6 +31,7 @@ from ravenna.packs.store.stored import DamagedPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog
 from ravenna.refcas.interface import ScheduledJob
+from ravenna.runtime import raise_if_cancelled
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,7 @@ log = logging.getLogger(__name__)
 _START_MERGES_JOB = "look"
 _SCHEDULED_JOB = "visit"
 _INDEX_JOB = "index"
+_SUMMARY_JOB = "summary"
 
 _BACKOFF_FACTOR_MAX = 120
 _NEAR_DEADLINE_MS = 60_000
@@ -52,6 +56,7 @@ class _Pool(enum.Enum):
     LARGEST_MERGES = enum.auto()  # those that reach the size limit of a pack
     WHOLE_REPOSITORY = enum.auto()
     INDEXING = enum.auto()
+    SUMMARIES = enum.auto()
 
 
 @dataclass
@@ -92,7 +97,11 @@ class Compactor:
             _Pool.LARGEST_MERGES: 1,
             _Pool.WHOLE_REPOSITORY: 1,
             _Pool.INDEXING: 2,
+            _Pool.SUMMARIES: 1,
         }
+        # For each pool, by repository id and oldest first: what to call when a slot is free. A line is no
+        # longer than the open repositories, or than one poll's scheduled jobs.
+        self._waiting: dict[_Pool, dict[str, Callable[[], object]]] = {pool: {} for pool in _Pool}
 
     async def poll(self) -> None:
         """Ask Ref-CAS for work, and start the jobs that are due. They run on as the runtime's tasks."""
@@ -105,11 +114,13 @@ class Compactor:
         entries_by_repository: defaultdict[str, list[ScheduledJob]] = defaultdict(list)
         for entry in due_entries:
             entries_by_repository[entry.repository_id].append(entry)
-        for repository_id, entries in entries_by_repository.items():
-            if self._free_slots[_Pool.SCHEDULED_JOBS]:
-                opened = self._open_repository(repository_id)
-                work = partial(self._run_scheduled_job, opened, entries)
-                self._start(opened, _SCHEDULED_JOB, _Pool.SCHEDULED_JOBS, work)
+        due_ids = list(entries_by_repository)
+        self._runtime.randomness.shuffle(due_ids)  # Every compactor is told of the same ones.
+        self._waiting[_Pool.SCHEDULED_JOBS] = {
+            due_id: partial(self._start_scheduled_job, due_id, entries_by_repository[due_id])
+            for due_id in due_ids
+        }
+        self._serve_waiting(_Pool.SCHEDULED_JOBS)
         self._close_unused_repositories()
 
     # Open repositories
@@ -133,16 +144,28 @@ class Compactor:
             is_idle = opened.last_used_ms < idle_before_ms and not opened.failures
             if position < excess or is_idle:
                 del self._open[repository_id]
+                for line in self._waiting.values():
+                    line.pop(repository_id, None)
 
     # Running a job
 
     def _start(
-        self, opened: _OpenRepository, job: str, pool: _Pool, work: Callable[[], Awaitable[object]]
+        self,
+        opened: _OpenRepository,
+        job: str,
+        pool: _Pool,
+        work: Callable[[], Awaitable[object]],
+        plan_again: Callable[[], object] | None = None,
     ) -> bool:
-        """Start a job in a task. Return False if it is running, is backing off, or finds no free slot."""
-        if job in opened.running_jobs or not self._free_slots[pool]:
+        """Start a job in a task. Return False if it is running, is backing off, or must wait for a slot.
+
+        For work that goes stale as it waits, give `plan_again`, which is then called in its place.
+        """
+        if job in opened.running_jobs or opened.retry_at_ms.get(job, 0) > self._runtime.now_ms():
             return False
-        if opened.retry_at_ms.get(job, 0) > self._runtime.now_ms():
+        if not self._free_slots[pool]:
+            start_later = plan_again or partial(self._start, opened, job, pool, work)
+            self._waiting[pool][opened.repository.id] = start_later
             return False
 
         async def run() -> None:
@@ -155,11 +178,20 @@ class Compactor:
             finally:
                 opened.running_jobs.remove(job)
                 self._free_slots[pool] += 1
+            raise_if_cancelled()  # A compactor that is stopping starts nothing.
+            self._serve_waiting(pool)
 
         opened.running_jobs.add(job)
         self._free_slots[pool] -= 1
         self._runtime.tasks.spawn(run())
         return True
+
+    def _serve_waiting(self, pool: _Pool) -> None:
+        """Give a pool's free slots to the repositories that have waited longest."""
+        line = self._waiting[pool]
+        while line and self._free_slots[pool]:
+            start = line.pop(next(iter(line)))
+            start()
 
     async def _handle_failure(self, opened: _OpenRepository, job: str, error: Exception) -> None:
         """Count and log a job's failure, and decide when to try again."""
@@ -196,8 +228,12 @@ class Compactor:
 
     async def _start_merges(self, opened: _OpenRepository) -> float:
         """Start the merges that are due, and return when the next is due, in ms."""
+        await opened.repository.refresh()
+        return self._start_known_merges(opened)
+
+    def _start_known_merges(self, opened: _OpenRepository) -> float:
+        """Like `_start_merges`, by the state as it was last read."""
         repository = opened.repository
-        await repository.refresh()
         now_ms = self._runtime.now_ms()
         state = repository.state
         if state.header.deleted_ms:
@@ -214,7 +250,9 @@ class Compactor:
             if segment.due_ms > now_ms:
                 continue
             pool = self._pool_for(repository, segment)
-            if self._start(opened, min(segment.leases), pool, partial(self._merge, opened, segment)):
+            work = partial(self._merge, opened, segment)
+            plan_again = partial(self._start_known_merges, opened)
+            if self._start(opened, min(segment.leases), pool, work, plan_again):
                 opened.merging_packs.update(pack.name for pack in segment.packs)
         return next_due_ms
 
@@ -242,6 +280,11 @@ class Compactor:
             opened.merging_packs.difference_update(pack.name for pack in segment.packs)
 
     # The scheduled job
+
+    def _start_scheduled_job(self, repository_id: str, entries: list[ScheduledJob]) -> None:
+        opened = self._open_repository(repository_id)
+        work = partial(self._run_scheduled_job, opened, entries)
+        self._start(opened, _SCHEDULED_JOB, _Pool.SCHEDULED_JOBS, work)
 
     async def _run_scheduled_job(self, opened: _OpenRepository, entries: list[ScheduledJob]) -> None:
         """Do all that is due, and replace these entries of the schedule by one for the next time.
@@ -302,6 +345,8 @@ class Compactor:
         if await indexing.is_due(repository):  # After the sweep, which may have taken a part of the index.
             self._start(opened, _INDEX_JOB, _Pool.INDEXING, partial(indexing.update, repository))
             due_times_ms.append(now_ms)
+        if await log_summary.is_due(repository):
+            self._start(opened, _SUMMARY_JOB, _Pool.SUMMARIES, partial(log_summary.update, repository))
         return min(*due_times_ms, listing_due_ms)
 
     async def _destroy_if_due(self, repository: MaintainedRepository, now_ms: int) -> None:

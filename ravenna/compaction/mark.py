@@ -26,6 +26,7 @@ from ravenna.packs import helper
 from ravenna.packs.read.local import INDEX, PACK, LocalPack
 from ravenna.packs.repack.completing import complete_locally
 from ravenna.packs.repack.copying import copy_packs, uncompressed, write_kinds
+from ravenna.packs.repack.salvage import salvage
 from ravenna.packs.repack.verifying import verified_copy
 from ravenna.packs.store.stored import NewPack, as_local
 from ravenna.packs.store.workspace import ProgressCallback, Workspace
@@ -110,7 +111,7 @@ async def pack_live(
     searched = [pack for pack in sources if pack.name in searched_names]
     report("packing what is live")
     live = await _copy_uncompressed_files(repository, workspace, roots, sources)
-    copied = [as_local(new, "uncompressed") for new in live]
+    copied = [as_local(new, f"uncompressed{number}") for number, new in enumerate(live)]
 
     # Git assumes that two whole objects of one pack have been tried against each other, which is not so
     # in a pack of coalesced pushes. So a first run searches those objects afresh, and a second joins its
@@ -130,6 +131,41 @@ async def pack_live(
         new.description.delta_searched = True
     await _check_closed(repository, workspace, roots, live)
     return live
+
+
+async def copy_live(
+    repository: MaintainedRepository,
+    workspace: Workspace,
+    roots: Roots,
+    sealed: list[pb.Pack],
+    report: ProgressCallback,
+) -> list[NewPack]:
+    """Do the job of `pack_live` with little room: read the sealed packs in place, and copy what is live.
+
+    The garbage then takes no scratch space. But the walk is slower than git's, and no deltas are sought.
+    """
+    if not roots.oids:
+        return []
+    resources = repository.resources
+    local_sealed = await workspace.fetch_in_place(sealed, resources.blob_folder, report)
+    report("copying what is live, with little room on the disk")
+    stem = str(workspace.new_path())
+    trusted: list[LocalPack] = []
+    live = await helper.call(
+        resources.helpers,
+        salvage,
+        roots.oids,
+        trusted,
+        local_sealed,
+        stem,
+        repository.format_name,
+        repository.limits,
+    )
+    assert live  # With nothing trusted, each root is copied.
+    report("verifying")
+    await check_with_git(repository, workspace, live)
+    await _check_closed(repository, workspace, roots, [live])
+    return [live]
 
 
 async def check_with_git(repository: MaintainedRepository, workspace: Workspace, new: NewPack) -> None:
@@ -155,7 +191,7 @@ def rev_list_input(tips: Iterable[bytes], excluded: Iterable[bytes] = ()) -> byt
 async def _copy_uncompressed_files(
     repository: MaintainedRepository, workspace: Workspace, roots: Roots, sources: list[LocalPack]
 ) -> list[NewPack]:
-    """Copy the large live files that are stored uncompressed into one pack, if there are any."""
+    """Copy the large live files that are stored uncompressed into packs of their own."""
     helpers = repository.resources.helpers
     format_name = repository.format_name
     view = await workspace.view(roots.state, sources)
@@ -163,15 +199,22 @@ async def _copy_uncompressed_files(
     large_oids = {bytes.fromhex(line.removeprefix("~")) for line in output.decode().split()}
     if not large_oids:
         return []
-    oids = await helper.call(helpers, uncompressed, sources, large_oids, format_name)
-    if not oids:
-        return []
-    split = True  # All are blobs, so there is still one output, which is then described as a pack of files.
-    [new] = await helper.call(
-        helpers, copy_packs, sources, str(workspace.new_path()), format_name, split, oids
+    groups = await helper.call(
+        helpers, uncompressed, sources, large_oids, format_name, _pack_bytes_max(repository)
     )
-    await check_with_git(repository, workspace, new)
-    return [new]
+    split = True  # All are blobs, so there is still one output, which is then described as a pack of files.
+    new_packs = []
+    for oids in groups:
+        stem = str(workspace.new_path())
+        [new] = await helper.call(helpers, copy_packs, sources, stem, format_name, split, oids)
+        await check_with_git(repository, workspace, new)
+        new_packs.append(new)
+    return new_packs
+
+
+def _pack_bytes_max(repository: MaintainedRepository) -> int:
+    """The size at which a live pack ends. A blob store limits the size of a blob."""
+    return max(2 * repository.limits.merge.pack_size_limit_bytes, _GIT_PACK_SIZE_LIMIT_BYTES_MIN)
 
 
 def _flags_to_leave_out(packs: list[LocalPack]) -> list[str]:
@@ -189,8 +232,7 @@ async def _pack_objects(
     """Run `git pack-objects` from the roots, and return the packs that it writes."""
     view = await workspace.view(roots.state, sources)
     stem = workspace.new_path()
-    pack_bytes_max = max(2 * repository.limits.merge.pack_size_limit_bytes, _GIT_PACK_SIZE_LIMIT_BYTES_MIN)
-    arguments = [*_PACK_OBJECTS, f"--max-pack-size={pack_bytes_max}", *flags, str(stem)]
+    arguments = [*_PACK_OBJECTS, f"--max-pack-size={_pack_bytes_max(repository)}", *flags, str(stem)]
     output = await run_git(repository.resources.git, arguments, view, rev_list_input(roots.oids))
     # Git prints the hash of each pack, whose files it names STEM-HASH.
     stems = [f"{stem}-{pack_hash}" for pack_hash in output.decode().split()]

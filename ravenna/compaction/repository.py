@@ -1,5 +1,6 @@
 """A repository as a compactor sees it, and the steps that all of a compactor's jobs share."""
 
+import shutil
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import TypeVar, TypeVarTuple
 
 from ravenna.blob import BlobStore
 from ravenna.compaction.plan import total_weight
-from ravenna.errors import Aborted, Unavailable
+from ravenna.errors import Aborted, RavennaError, Unavailable, disk_errors
 from ravenna.git.process import Git
 from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
@@ -27,6 +28,8 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 ACTOR = "ravenna"  # who the log says made a compactor's transactions
+
+_COLLECTION_COPIES = 4  # the download, the pack that git writes, its verified copy, and the upload
 
 
 async def _no_caches(repository_id: str, version: int) -> list[str]:
@@ -47,6 +50,7 @@ class JobResources:
     node_times_ms: Callable[[], Sequence[int]] = tuple
     # Has every replica drop what it has cached of a repository from before a version. Returns the problems.
     scrub_caches: Callable[[str, int], Awaitable[list[str]]] = _no_caches
+    blob_folder: Path | None = None  # where the blob store is, if it is a folder
 
 
 class MaintainedRepository(Follower):
@@ -85,6 +89,15 @@ class MaintainedRepository(Follower):
     def workspace(self) -> AbstractAsyncContextManager[Workspace]:
         """Open a scratch directory for one job's packs, which is removed at the end of the block."""
         return workspace(self.resources.scratch, self.id, self.store, self.runtime)
+
+    async def is_short_of_room(self) -> bool:
+        """Tell whether the blob store is a folder, whose disk has too little room for a usual collection."""
+        folder = self.resources.blob_folder
+        if not folder:
+            return False
+        with disk_errors("measure its disk"):
+            usage = await self.runtime.threads.run(shutil.disk_usage, folder)
+        return usage.free < _COLLECTION_COPIES * sum(map(stored_bytes, self.state.packs.values()))
 
     def fit_in_memory(self, packs: Sequence[pb.Pack]) -> bool:
         """Tell whether these packs are small enough to be worked on in the compactor's own memory."""
@@ -135,8 +148,10 @@ class MaintainedRepository(Follower):
     async def _upload_and_verify(self, new_packs: Sequence[NewPack]) -> list[pb.Pack]:
         """Upload packs in the current epoch, and read them back, since others will go on their strength."""
         epoch = self.state.header.epoch
-        packs = [await self.store.upload(self.id, epoch, pack) for pack in new_packs]
+        packs: list[pb.Pack] = []
         try:
+            for new in new_packs:
+                packs.append(await self.store.upload(self.id, epoch, new))
             for pack in packs:
                 await self.store.check(self.id, pack)
         except DamagedPack as damage:
@@ -145,6 +160,9 @@ class MaintainedRepository(Follower):
             if self.state.header.epoch != epoch:  # Then the sweep was free to delete it.
                 raise Aborted("a garbage collection has moved on") from None
             raise Unavailable(f"a new pack did not read back as it was written: {damage}") from None
+        except RavennaError:
+            await self._abandon(packs)
+            raise
         return packs
 
     async def _abandon(self, packs: Sequence[pb.Pack]) -> None:

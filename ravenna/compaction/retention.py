@@ -7,14 +7,20 @@ the repository does: that erases tips early, and leaves the record of who moved 
 A purge drops some tips after the horizon too, and there may be too many to list. So a tip that was replaced
 before the last purge is **doubtful**: it is retained only if it is still stored. That goes for the tips that
 were fast-forwarded as well, since the later tip that used to keep one may have been dropped.
+
+Most of the log is not read, since `log_summary.py` has what is needed of it. Records are read only where the
+summary is too coarse: around the old and the new horizon, after its end, and where tips are doubtful.
 """
 
+import asyncio
 import math
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ravenna.compaction import log_summary
+from ravenna.compaction.log_summary import Span, stretches
 from ravenna.compaction.repository import MaintainedRepository
 from ravenna.errors import Aborted, DataLoss
 from ravenna.proto import records_pb2 as pb
@@ -62,6 +68,21 @@ class _LogScan:
         if record.first_version <= self.doubtful_through:
             self.doubtful_tips.update(change.old for change in changes_in([record]) if change.old)
 
+    def try_add_span(self, span: Span, has_left_retention: bool) -> bool:
+        """Do what `add` would do for each of a span's records, or return False if they must be read."""
+        if span.after == self.horizon_version:
+            if not has_left_retention:  # The horizon stops somewhere in it.
+                return False
+            self.horizon_version = span.through
+            self.any_expired = self.any_expired or bool(span.discarded_tips)
+            return True
+        if span.after < self.doubtful_through:  # A summary lacks the tips that were fast-forwarded.
+            return False
+        if not self.retained_tips:
+            self.retained_since_ms = max(self.retained_since_ms, span.first_discard_ms)
+        self.retained_tips.update(span.discarded_tips)
+        return True
+
 
 def tips(state: State) -> set[bytes]:
     """Return the targets of all refs."""
@@ -83,6 +104,10 @@ async def find_roots(
     purged_version = repository.state.header.purged_version
     scan = _LogScan(scanned_version, doubtful_through=math.inf if purges else purged_version)
     is_log_damaged = False
+    spans = await log_summary.update(repository)
+
+    def has_left_retention(time_ms: int) -> bool:
+        return time_ms <= horizon_ms or not retain_seconds
 
     # The first pass may be long. The second reads only what came meanwhile, so few tips are newer than the
     # roots, and left for the rescue.
@@ -91,8 +116,12 @@ async def find_roots(
         state = repository.state.copy()
         await refcas.archive_log(repository.id, checkpoint=False)  # The archive is read next.
         try:
-            async for record in repository.archive.history(scanned_version, state.version):
-                scan.add(record, has_left_retention=record.time_ms <= horizon_ms or not retain_seconds)
+            for after, through, span in stretches(spans, scanned_version, state.version):
+                if span and scan.try_add_span(span, has_left_retention(span.latest_ms)):
+                    await asyncio.sleep(0)  # There may be millions of tips, and a lease to renew.
+                    continue
+                async for record in repository.archive.history(after, through):
+                    scan.add(record, has_left_retention(record.time_ms))
         except DataLoss:
             if retain_seconds:
                 raise
@@ -107,7 +136,7 @@ async def find_roots(
     if is_log_damaged:
         history_version = scan.horizon_version
     else:
-        history_version = await _find_history_version(repository, state, scan.horizon_version, now_ms)
+        history_version = await _find_history_version(repository, state, spans, scan.horizon_version, now_ms)
     return Roots(
         state=state,
         oids=(scan.retained_tips - scan.doubtful_tips) | tips(state),
@@ -121,7 +150,7 @@ async def find_roots(
 
 
 async def _find_history_version(
-    repository: MaintainedRepository, state: State, horizon_version: int, now_ms: int
+    repository: MaintainedRepository, state: State, spans: Sequence[Span], horizon_version: int, now_ms: int
 ) -> int:
     """Return the last version, up to the horizon, that has left the repository's own retention."""
     if not state.retain_seconds:
@@ -129,11 +158,15 @@ async def _find_history_version(
     cutoff_ms = now_ms - state.retain_seconds * 1000
     version = state.history_version
     try:
-        async with aclosing(repository.archive.history(version, horizon_version)) as records:
-            async for record in records:
-                if record.time_ms > cutoff_ms:
-                    break
-                version = record.last_version
+        for after, through, span in stretches(spans, state.history_version, horizon_version):
+            if span and span.latest_ms <= cutoff_ms:
+                version = through
+                continue
+            async with aclosing(repository.archive.history(after, through)) as records:
+                async for record in records:
+                    if record.time_ms > cutoff_ms:
+                        return version
+                    version = record.last_version
     except DataLoss:  # History cannot be read across the damage, and no retained tip depends on it.
         return horizon_version
     return version

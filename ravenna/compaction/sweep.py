@@ -19,6 +19,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ravenna.blob import BlobInfo
+from ravenna.compaction import log_summary
 from ravenna.compaction.checksums import erase_lfs_checksums
 from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
@@ -94,6 +95,7 @@ async def sweep_by_listing(repository: MaintainedRepository, grace_seconds: floa
         else:
             keys.append(blob.key)
 
+    await log_summary.trim(repository)  # It names the log's tips, and must not outlast them.
     keys += await _obsolete_archive_keys(repository, history_version, archived)
     if header.destroyed:
         keys += [blob.key for blob in await _list(repository, *_KEPT_UNTIL_DESTROYED)]
@@ -107,6 +109,14 @@ async def sweep_by_listing(repository: MaintainedRepository, grace_seconds: floa
     await _delete(repository, keys)
     await erase_lfs_checksums(repository)
     return min(later_due_ms, default=NEVER)
+
+
+async def sweep_uploads(repository: MaintainedRepository) -> None:
+    """Delete at once the packs that were uploaded and never listed. A writer that lives is fenced."""
+    dead, _ = await _find_strays(repository, abandoned_after_ms=-NEVER)
+    if dead:
+        await repository.resources.refcas.archive_log(repository.id, checkpoint=False)
+        await _delete(repository, [blob.key for blob in dead])
 
 
 def strays(state: State, blobs: Iterable[BlobInfo]) -> Strays:

@@ -1086,6 +1086,29 @@ class ArchiveMark(_message.Message):
     bytes_since: int
     def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ...) -> None: ...
 
+class LogSummary(_message.Message):
+    __slots__ = ("spans", "last_segment", "last_record_digest")
+    class Span(_message.Message):
+        __slots__ = ("after", "through", "latest_ms", "first_discard_ms", "discarded_tips")
+        AFTER_FIELD_NUMBER: _ClassVar[int]
+        THROUGH_FIELD_NUMBER: _ClassVar[int]
+        LATEST_MS_FIELD_NUMBER: _ClassVar[int]
+        FIRST_DISCARD_MS_FIELD_NUMBER: _ClassVar[int]
+        DISCARDED_TIPS_FIELD_NUMBER: _ClassVar[int]
+        after: int
+        through: int
+        latest_ms: int
+        first_discard_ms: int
+        discarded_tips: _containers.RepeatedScalarFieldContainer[bytes]
+        def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ..., latest_ms: _Optional[int] = ..., first_discard_ms: _Optional[int] = ..., discarded_tips: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    LAST_RECORD_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    spans: _containers.RepeatedCompositeFieldContainer[LogSummary.Span]
+    last_segment: int
+    last_record_digest: bytes
+    def __init__(self, spans: _Optional[_Iterable[_Union[LogSummary.Span, _Mapping]]] = ..., last_segment: _Optional[int] = ..., last_record_digest: _Optional[bytes] = ...) -> None: ...
+
 class IndexDirectory(_message.Message):
     __slots__ = ("after", "through", "branch", "spans", "actors", "token_ids", "issuer_ids", "offsets")
     AFTER_FIELD_NUMBER: _ClassVar[int]

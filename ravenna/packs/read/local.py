@@ -36,10 +36,13 @@ class LocalPack(NamedTuple):
     name: str
     stem: str  # a part's path, less its suffix
     in_memory: Mapping[str, bytes] | None = None  # if set, the parts, which may not be on disk
+    pack_bytes: int = 0  # if set, the pack is only so much of its file, which C git then cannot read
 
     def open(self, part: str) -> AbstractContextManager[Buffer]:
         """Provide the bytes of one part for a `with` block. A file is mapped, and not read."""
-        return nullcontext(self.in_memory[part]) if self.in_memory else mapped(self.stem + part)
+        if self.in_memory:
+            return nullcontext(self.in_memory[part])
+        return mapped(self.stem + part, self.pack_bytes if part == PACK else 0)
 
 
 class HeldCopy(NamedTuple):
@@ -51,13 +54,13 @@ class HeldCopy(NamedTuple):
 
 
 @contextmanager
-def mapped(path: str) -> Iterator[Buffer]:
-    """Map a file into memory, read-only, until the block ends."""
+def mapped(path: str, size_bytes: int = 0) -> Iterator[Buffer]:
+    """Map a file, or so much of its start, into memory, read-only, until the block ends."""
     with open(path, "rb", buffering=0) as file:
         if not file.seek(0, os.SEEK_END):  # An empty file cannot be mapped.
             yield b""
             return
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with mmap.mmap(file.fileno(), size_bytes, access=mmap.ACCESS_READ) as data:
             yield data
 
 

@@ -8,6 +8,8 @@ A copy is planned for all entries at once, on the arrays of a `table.EntryTable`
 """
 
 import zlib
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -105,21 +107,46 @@ def copy_reached(source: LocalPack, roots: set[bytes], stem: str, format_name: s
     return copy_packs([source], stem, format_name, split=False, only=reached)[0]
 
 
-def uncompressed(sources: Sequence[LocalPack], oids: set[bytes], format_name: str) -> set[bytes]:
+def uncompressed(
+    sources: Sequence[LocalPack], oids: set[bytes], format_name: str, group_bytes_max: int
+) -> list[set[bytes]]:
     """Those of the objects that some pack holds uncompressed, or as a delta on one that it holds so.
+
+    They come in groups, each of which makes a pack of at most `group_bytes_max`. Only a file and its deltas
+    can make a larger one: they stay together, since a delta that left its base would be stored whole.
 
     The packs must be complete. Only the first block of each stream is looked at.
     """
-    format = FORMATS[format_name]
-    found = set()
+    groups: list[set[bytes]] = []
+    room_bytes = 0  # in the last group
     for source in sources:
-        with source.open(INDEX) as index_data, source.open(PACK) as data:
-            index = PackIndex(index_data, format)
-            for oid, position in index.positions(oids):
-                start = _stream_at_end_of_chain(data, index, index.offset(position), format.oid_bytes)
-                if not data[start + _ZLIB_HEADER_BYTES] & _BLOCK_TYPE_MASK:
-                    found.add(oid)
-    return found
+        for family in _uncompressed_families(source, oids, format_name):
+            size_bytes = sum(family.values())
+            if size_bytes > room_bytes:
+                groups.append(set())
+                room_bytes = group_bytes_max
+            groups[-1].update(family)
+            room_bytes -= size_bytes
+            oids = oids - family.keys()
+    return groups
+
+
+def _uncompressed_families(source: LocalPack, oids: set[bytes], format_name: str) -> list[dict[bytes, int]]:
+    """Sort objects by the uncompressed entry on which they rest, and give the stored size of each."""
+    format = FORMATS[format_name]
+    families: defaultdict[int, dict[bytes, int]] = defaultdict(dict)
+    with source.open(INDEX) as index_data, source.open(PACK) as data:
+        index = PackIndex(index_data, format)
+        positions = dict(index.positions(oids))
+        if not positions:
+            return []
+        entry_bounds = [*sorted(index.offsets()), len(data)]
+        for oid, position in positions.items():
+            offset = index.offset(position)
+            start = _stream_at_end_of_chain(data, index, offset, format.oid_bytes)
+            if not data[start + _ZLIB_HEADER_BYTES] & _BLOCK_TYPE_MASK:
+                families[start][oid] = entry_bounds[bisect_right(entry_bounds, offset)] - offset
+    return [families[start] for start in sorted(families)]
 
 
 def _stream_at_end_of_chain(data: Buffer, index: PackIndex, offset: int, oid_bytes: int) -> int:

@@ -401,7 +401,10 @@ class PackCache:
 
     def _shrink(self) -> None:
         """Evict the least recently used files that are free, until the cache is within its size."""
-        excess_bytes = self._used_bytes - self._runtime.limits.objects.cache_bytes_max
+        self.evict(self._used_bytes - self._runtime.limits.objects.cache_bytes_max)
+
+    def evict(self, excess_bytes: int) -> None:
+        """Evict so many bytes of the least recently used files, as far as they are free."""
         victims = []
         for path, seen in self._files.items():
             if excess_bytes <= 0:

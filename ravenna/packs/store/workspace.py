@@ -3,7 +3,9 @@
 Jobs that decide what may be deleted read the blob store itself, and never a cache.
 """
 
+import os
 import shutil
+import zlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -11,8 +13,8 @@ from typing import Protocol
 
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
-from ravenna.packs.read.local import LocalPack
-from ravenna.packs.store.stored import PARTS, PackStore, blob_part
+from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack, mapped
+from ravenna.packs.store.stored import PARTS, BlobPart, PackStore, blob_part
 from ravenna.packs.views.view import write_view
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
@@ -39,6 +41,7 @@ class Workspace:
         self._store = store
         self._runtime = runtime
         self._fetched: dict[str, LocalPack] = {}
+        self._linked: dict[str, LocalPack] = {}
 
     def new_path(self) -> Path:
         """A path in the workspace at which there is nothing yet."""
@@ -64,6 +67,29 @@ class Workspace:
         await for_each(lacking, download, self._runtime.limits.objects.downloads_max)
         return [self._fetched[pack.name] for pack in packs]
 
+    async def fetch_in_place(
+        self, packs: Sequence[pb.Pack], blob_folder: Path | None, report: ProgressCallback = ignore_progress
+    ) -> list[LocalPack]:
+        """Like `fetch`, but take next to no room if the blob store is a folder on the same disk.
+
+        A blob starts with its pack, so a hard link to it will do, though not for C git.
+        """
+        lacking = [pack for pack in packs if pack.name not in self._fetched and pack.name not in self._linked]
+
+        async def link(pack: pb.Pack) -> None:
+            assert blob_folder
+            stem = str(self.new_path())
+            wanted = blob_part(self._repository_id, pack, PACK)
+            if await self._runtime.threads.run(_link_checked, blob_folder, wanted, stem + PACK):
+                for part in INDEX, KINDS:
+                    await self._store.download(blob_part(self._repository_id, pack, part), Path(stem + part))
+                self._linked[pack.name] = LocalPack(pack.name, stem, pack_bytes=pack.pack_bytes)
+
+        if blob_folder:
+            await for_each(lacking, link, self._runtime.limits.objects.downloads_max)
+        await self.fetch([pack for pack in lacking if pack.name not in self._linked], report)
+        return [self._fetched.get(pack.name) or self._linked[pack.name] for pack in packs]
+
     def adopt(self, packs: Sequence[LocalPack]) -> None:
         """Spare the download of packs that this job has made, and listed under these names."""
         self._fetched.update((pack.name, pack) for pack in packs)
@@ -73,6 +99,18 @@ class Workspace:
         directory = self.new_path()
         await self._runtime.threads.run(write_view, directory, state, packs)
         return directory
+
+
+def _link_checked(blob_folder: Path, wanted: BlobPart, path: str) -> bool:
+    """Link a pack's blob to a path, and tell whether it is there and sound. If not, a download says why."""
+    try:
+        os.link(blob_folder / wanted.key, path)
+    except OSError:
+        return False
+    if os.path.getsize(path) < wanted.length:
+        return False
+    with mapped(path, wanted.length) as data:
+        return zlib.crc32(data) == wanted.crc32
 
 
 @asynccontextmanager

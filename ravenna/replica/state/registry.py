@@ -230,6 +230,17 @@ class Registry:
             repository.views.drop()
             repository.full_views.drop()
 
+    async def shrink_cache(self, size_bytes: int) -> None:
+        """Free disk space: drop all that is derived from packs, and so many bytes of those not in use."""
+        for derived in self._derived_caches:
+            for repository_id in derived.repositories():
+                derived.retain(repository_id, None)
+        for repository in self._open.values():  # Their links would keep the files on the disk.
+            repository.views.drop()
+            repository.full_views.drop()
+        self._cache.evict(size_bytes)
+        await self._cache.finish_removals()
+
     async def tidy_cache(self, repository_id: str) -> Repository:
         """Remove the cached files that a repository no longer lists, and return it. It need not be open."""
         repository = next((found for found in self._open.values() if found.id == repository_id), None)

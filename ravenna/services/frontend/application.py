@@ -79,6 +79,7 @@ class Frontend:
     ) -> None:
         """`methods` are the API's, by path. Without `backends`, it serves only health and metrics."""
         self._is_ready = is_ready
+        self.readiness_warning: Callable[[], str] = str  # what ails a node that is ready even so
         self._metrics = metrics
         self._gate = gate
         self._backends = backends
@@ -228,7 +229,9 @@ class Frontend:
     async def _serve_health(self, exchange: Exchange) -> None:
         if exchange.path == b"/readyz" and not self._is_ready():
             raise Unavailable("not ready; the node's log and `ravenna cluster status` say why")
-        await exchange.respond_text(200, "ok")
+        # With a full disk it is still ready, or a load balancer would take its reads away too.
+        warning = self.readiness_warning() if exchange.path == b"/readyz" else ""
+        await exchange.respond_text(200, warning or "ok")
 
 
 def _is_for_console(exchange: Exchange, route: Route) -> bool:

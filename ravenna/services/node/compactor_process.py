@@ -17,7 +17,7 @@ from pathlib import Path
 import uvloop
 from prometheus_client import Counter
 
-from ravenna.blob import open_store
+from ravenna.blob import folder_of, open_store
 from ravenna.compaction import commands
 from ravenna.compaction.compactor import run_compactor
 from ravenna.compaction.purge_command import purge_now
@@ -110,6 +110,7 @@ async def _run(config: CompactorConfig, threads: ThreadPool) -> None:
                 Path(config.scratch),
                 membership.node_times_ms,
                 partial(_scrub_caches, config, runtime),
+                folder_of(config.blob_url),
             )
             if not config.job:
                 await run_compactor(resources)

@@ -38,6 +38,7 @@ class CompactorPool:
 
     Each process gets a directory of its own under `scratch`. `tidy_caches` is called with the id of each
     repository that a call has collected. It has the replicas drop the garbage, and returns any problems.
+    `make_room` is called before each collection, in case the disk is full.
     """
 
     def __init__(
@@ -46,12 +47,14 @@ class CompactorPool:
         scratch: Path,
         refcas: RefCas,
         tidy_caches: Callable[[str], Awaitable[list[str]]],
+        make_room: Callable[[], Awaitable[None]],
         runtime: Runtime,
     ) -> None:
         self._config = config
         self._scratch = scratch
         self._refcas = refcas
         self._tidy_caches = tidy_caches
+        self._make_room = make_room
         self._runtime = runtime
         self._limits = runtime.limits
         self._job_slots = FairSemaphore(
@@ -112,6 +115,9 @@ class CompactorPool:
             raise NotFound(f"repository {name} does not exist")
         config = replace(config, repository_id=repository_id)
         log.info("maintenance", extra={"repository": name, "job": config.job, "actor": caller.name})
+
+        if config.job in ("gc", "purge"):
+            await self._make_room()
 
         loop = asyncio.get_running_loop()
         seconds_max = self._limits.compactor.job_seconds_max

@@ -2,6 +2,7 @@
 token.
 """
 
+import errno
 import fcntl
 import os
 import secrets
@@ -46,8 +47,17 @@ def admin_token(folder: Path) -> str:
 def publish_url(folder: Path, url: str) -> None:
     """Tell the client commands on this machine where the server is."""
     with _folder_errors(folder):
-        if read_line(folder / URL_FILE) != url:  # So a full disk does not stop a restart.
+        if read_line(folder / URL_FILE) == url:
+            return
+        try:
             _write_private(folder / URL_FILE, url)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            # A full disk must not stop a restart, and the old file has room for the line.
+            with (folder / URL_FILE).open("r+") as file:
+                print(url, file=file)
+                file.truncate()
 
 
 def _write_private(path: Path, line: str) -> None:

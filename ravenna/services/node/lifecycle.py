@@ -13,9 +13,10 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 
-from ravenna.blob import check_conditional_writes
-from ravenna.errors import InvalidArgument, OutcomeUnknown, RavennaError, Unavailable
+from ravenna.blob import check_conditional_writes, folder_of
+from ravenna.errors import DiskFull, InvalidArgument, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from ravenna.refcas.etcd import EtcdLog
@@ -34,6 +35,7 @@ from ravenna.services.frontend.application import Frontend
 from ravenna.services.frontend.grpc import GrpcServer
 from ravenna.services.frontend.http import HttpServer
 from ravenna.services.node.compactor_config import CompactorConfig
+from ravenna.services.node.disk_space import DiskWatch, ReservingStore
 from ravenna.services.node.health import Health
 from ravenna.services.node.prefork import PreforkMetrics
 from ravenna.services.node.roles import Environment, Roles
@@ -83,7 +85,8 @@ async def _installation_id(environment: Environment) -> str:
     deadline = loop.time() + limits.cluster.start_wait_seconds
     while True:
         try:
-            await check_conditional_writes(environment.blobs, environment.runtime)
+            with suppress(DiskFull):  # Reads must go on, and the start that paired the stores has checked.
+                await check_conditional_writes(environment.blobs, environment.runtime)
             if environment.log_store:
                 return await installation.pair(environment.log_store, environment.blobs, environment.runtime)
             found, _ = await installation.read_from_store(environment.blobs)
@@ -111,7 +114,9 @@ class Node:
         self._prefork_group = settings.first_worker_address
         if not self._prefork_group and settings.options.workers > 1:
             self._prefork_group = self.address
-        self._environment = environment
+        self._disk = DiskWatch(settings.options.data, folder_of(settings.blob_url), environment.runtime)
+        blobs = ReservingStore(environment.blobs, self._disk, environment.runtime)
+        self._environment = replace(environment, blobs=blobs)
         self._settings = settings
         self._runtime = environment.runtime
         self._limits = environment.runtime.limits
@@ -139,9 +144,13 @@ class Node:
             self._links,
             self._every,
             self.address,
+            self._disk,
         )
         stack.push_async_callback(self._roles.stop_endless_work)
         backends, api = await self._roles.start(admin_token, self._compactor_config(), self._metrics)
+
+        await self._disk.check()
+        self._every(self._limits.node.disk_check_seconds, "disk", self._disk.check, at_once=False)
 
         self._roles.gate.own_urls = _own_urls(settings, http_port=listener.getsockname()[1])
         await self.grpc.start(self._roles.gate, api, self._links)
@@ -154,6 +163,7 @@ class Node:
         frontend = Frontend(
             self._roles.gate, self.identity, backends, api, self.is_ready, self._metrics, self._runtime
         )
+        frontend.readiness_warning = lambda: self._disk.problem
         stack.push_async_callback(frontend.close)
         tls = settings.tls.for_http() if settings.tls else None
         self._http = HttpServer(frontend.handle, frontend.respond_at_once, listener, tls, self._limits)

@@ -157,6 +157,15 @@ class Options(StoreOptions):
     workers: Annotated[
         int, Field(ge=1, le=256), Flag("N", "Processes that serve requests, to use more cores.")
     ] = 1
+    disk_reserve: Annotated[
+        int,
+        _parsed_by(parse_bytes),
+        Flag(
+            "SIZE",
+            "Space that writes must leave free, up to an eighth of the disk.",
+            default_text=f"{Limits.node.disk_reserve_bytes_max // GIB}GiB",
+        ),
+    ] = Limits.node.disk_reserve_bytes_max
     cache_size: Annotated[
         int,
         _parsed_by(parse_bytes),

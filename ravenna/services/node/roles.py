@@ -56,6 +56,7 @@ from ravenna.services.frontend.recall import RecallService
 from ravenna.services.frontend.remote_archive import RemoteArchives
 from ravenna.services.node.compactor_config import CompactorConfig
 from ravenna.services.node.compactors import CompactorPool
+from ravenna.services.node.disk_space import DiskWatch
 from ravenna.services.node.prefork import PreforkMetrics
 from ravenna.services.node.settings import Settings
 
@@ -102,7 +103,9 @@ class Roles:
         links: LinkServer,
         every: Scheduler,
         address: str,
+        disk: DiskWatch,
     ) -> None:
+        self._disk = disk
         self._environment = environment
         self._runtime = environment.runtime
         self._limits = environment.runtime.limits
@@ -266,6 +269,7 @@ class Roles:
         )
         self._replica = replica
         await replica.responses.open()
+        self._disk.shrink_cache = replica.registry.shrink_cache
         self._schedule_replica_jobs(replica)
 
         api = _methods(
@@ -321,6 +325,7 @@ class Roles:
             scratch=cache_directory / _COMPACTOR_SCRATCH,
             refcas=self._refcas,
             tidy_caches=partial(caches.tidy_all, self._membership, tidy_own_cache, self._limits),
+            make_room=self._disk.make_room,
             runtime=self._runtime,
         )
         for _ in range(self._settings.options.compactors):

@@ -22,7 +22,7 @@ from ravenna.packs.helper import HelperProcesses
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.placement import FRONTEND, REPLICA
-from ravenna.services.node import data_folder, lifecycle, prefork
+from ravenna.services.node import data_folder, disk_space, lifecycle, prefork
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
 from ravenna.services.node.roles import Environment
@@ -41,6 +41,7 @@ def serve(
     """Run a node until SIGTERM or SIGINT. `adapt` may wrap or replace any part of its environment."""
     options = settings.options
     with data_folder.locked(options.data):
+        disk_space.adjust_ballast(options.data, settings.limits)  # If the disk is full, that makes room.
         admin_token = options.admin_token or data_folder.admin_token(options.data)
         _tune_process()
         etcd_password = settings.etcd.password if settings.etcd else ""

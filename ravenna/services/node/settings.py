@@ -106,6 +106,7 @@ def _tls(options: Options) -> Tls | None:
 def _limits(options: Options) -> Limits:
     return Limits().replace(
         cache_bytes_max=options.cache_size // options.workers,  # Each worker has a cache of its own.
+        disk_reserve_bytes_max=options.disk_reserve,
         staleness_seconds_max=options.max_staleness,
         signed_url_seconds=Limits.lfs.signed_url_seconds if options.presign else 0,
         client_idle_seconds=options.idle_timeout,

@@ -1,0 +1,101 @@
+"""A collection finds from the log's summary just what it would find from the log, and reads less."""
+
+import random
+
+import pytest
+
+from ravenna.compaction import log_summary
+from ravenna.compaction.retention import find_roots
+from ravenna.proto import records_pb2 as pb
+from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, gc, let_a_compactor_run, oids, start
+from tests.support.packs import snapshot
+
+
+def summaries(site):
+    return [key for key in site.blobs.blobs if "/log-summary/" in key]
+
+
+async def fast_forward(site, count, tip):
+    """Push so many commits to main, with each in a segment of its own, and return the last."""
+    for _ in range(count):
+        new = snapshot(site.runtime.new_id().encode(), tip)
+        assert await site.push([(MAIN, tip, new[0])], *new) == {MAIN: "ok"}
+        await site.refcas.archive()
+        tip = new[0]
+    return tip
+
+
+async def roots_of(site, retain_seconds, purges=False):
+    target = await site.target()
+    await target.refresh()
+    roots = await find_roots(target, retain_seconds, site.runtime.now_ms(), purges)
+    return roots._replace(state=roots.state.version)
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_the_summary_gives_the_same_roots_as_the_log(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    site = await start(tmp_path, summary_span_versions=4)
+    tip = BASE[0]
+
+    async def no_summary(repository):
+        return []
+
+    for step in range(60):
+        site.now += rng.choice([-DAY / 4, 1, DAY / 4, DAY / 2])  # A clock may be set back.
+        new = snapshot(b"%d" % step, tip if rng.random() < 0.8 else BASE[0])
+        assert await site.push([(MAIN, tip, new[0])], *new) == {MAIN: "ok"}
+        tip = new[0]
+        if rng.random() < 0.5:
+            await site.refcas.archive()
+        if step % 10 == 9:
+            for days, purges in (0, False), (1, False), (3, False), (30, False), (2, True):
+                found = await roots_of(site, days * DAY, purges)
+                with monkeypatch.context() as patch:
+                    patch.setattr(log_summary, "update", no_summary)
+                    assert found == await roots_of(site, days * DAY, purges)
+        if step == 35:
+            await gc(site, retain=2 * DAY)
+    assert len(summaries(site)) == 1
+    assert await site.fsck() == []
+
+
+async def test_a_longer_log_of_fast_forwards_is_no_more_to_read_or_to_retain(tmp_path):
+    site = await start(tmp_path, summary_span_versions=10, segment_packs=256, indexed_versions_min=10**6)
+    tip = BASE[0]
+    reads = []
+    for count in 20, 180:
+        tip = await fast_forward(site, count, tip)
+        await let_a_compactor_run(site)
+        before = site.blobs.calls["get"]
+        assert (await roots_of(site, DAY)).oids == {tip.oid, OLDER[0].oid}
+        reads.append(site.blobs.calls["get"] - before)
+    assert reads[1] <= reads[0] + 10
+
+
+@pytest.mark.parametrize("fault", ["damaged", "of another history"])
+async def test_a_summary_that_cannot_be_trusted_is_made_again(tmp_path, fault):
+    site = await start(tmp_path, summary_span_versions=3)
+    await fast_forward(site, 3, BASE[0])
+    await roots_of(site, DAY)
+    [key] = summaries(site)
+    sound = site.blobs.blobs[key]
+    summary = log_summary.unwrap(pb.LogSummary, sound, key)
+    for span in summary.spans:
+        span.ClearField("discarded_tips")
+    summary.last_record_digest = b"other"
+    site.blobs.blobs[key] = sound[:-1] + b"?" if fault == "damaged" else log_summary.wrap(summary)
+    assert OLDER[0].oid in (await roots_of(site, DAY)).oids
+    assert site.blobs.blobs[key] == sound
+
+
+async def test_the_summary_goes_with_the_log(tmp_path):
+    site = await start(tmp_path, summary_span_versions=3)
+    tip = await fast_forward(site, 6, BASE[0])
+    await gc(site, retain=None)
+    assert oids(OLD, OLDER) <= await site.objects()
+    site.now += 8 * DAY
+    await fast_forward(site, 9, tip)
+    await gc(site, retain=None)
+    assert summaries(site)
+    assert not any(OLDER[0].oid in data for data in site.blobs.blobs.values())
