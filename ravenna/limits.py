@@ -157,6 +157,8 @@ class ObjectReadLimits:
     cache_trust_seconds: float = 3600.0
     # Small packs that were just uploaded, and are kept in memory. The oldest are dropped.
     recent_packs_bytes_max: int = 16 * MIB
+    # The memory that stands in for the cache while the disk is full. A read that needs more fails.
+    full_disk_memory_bytes_max: int = 256 * MIB
 
 
 @dataclass(frozen=True)

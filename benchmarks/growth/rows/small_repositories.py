@@ -31,7 +31,7 @@ def run(trial: Trial) -> None:
 
         deadline = time.monotonic() + _WAIT_SECONDS
         with trial.measure(ours, "merges"):
-            while (merges := ours.metric("ravenna_merges_total")) < trial.size:
+            while (merges := ours.metric("merges_total")) < trial.size:
                 if time.monotonic() > deadline:
                     sys.exit(f"only {merges:.0f} repositories were merged")
                 time.sleep(0.2)

@@ -23,15 +23,15 @@ merged before C git needs them, and making three files for each would cost more 
 import asyncio
 import os
 import shutil
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Callable, Container, Coroutine, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ravenna.concurrency.fan_out import for_each
-from ravenna.errors import disk_errors
+from ravenna.errors import DiskFull, disk_errors
 from ravenna.packs.read.local import PACK, LocalPack
 from ravenna.packs.store.descriptors import OpenFile
 from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of, stamps
@@ -68,6 +68,7 @@ class PackCache:
         # The parts of the packs in memory, by stem. The oldest goes first, however much it is used.
         self._recent: OrderedDict[str, dict[str, bytes]] = OrderedDict()
         self._recent_bytes = 0
+        self._spare_memory_bytes = runtime.limits.objects.full_disk_memory_bytes_max
         self._open_files: dict[str, OpenFile] = {}  # packs that are read in parts, by stem, oldest first
 
     async def open(self) -> None:
@@ -137,7 +138,7 @@ class PackCache:
     ) -> AsyncIterator[list[LocalPack]]:
         """Have these parts of the packs at hand, and checked, until the block ends. Raises `DamagedPack`.
 
-        A recent pack is given in memory, unless `on_disk` asks for files.
+        A recent pack is given in memory, and so is any if the disk is full, unless `on_disk` asks for files.
         """
         local = []
         blob_parts = []
@@ -147,8 +148,33 @@ class PackCache:
             local.append(LocalPack(pack.name, stem, parts_in_memory))
             if not parts_in_memory:
                 blob_parts += [blob_part(repository_id, pack, part) for part in parts]
-        async with self.files(repository_id, blob_parts):
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(self.files(repository_id, blob_parts))
+            except DiskFull:
+                size_bytes = sum(part.length for part in blob_parts)
+                if on_disk or size_bytes > self._spare_memory_bytes:
+                    raise
+                self._spare_memory_bytes -= size_bytes
+                stack.callback(self._return_memory, size_bytes)
+                local = await self._read_into_memory(local, blob_parts)
             yield local
+
+    def _return_memory(self, size_bytes: int) -> None:
+        self._spare_memory_bytes += size_bytes
+
+    async def _read_into_memory(self, local: list[LocalPack], blob_parts: list[BlobPart]) -> list[LocalPack]:
+        """Return the packs with these parts of them in memory, and checked. Raises `DamagedPack`."""
+        parts_by_name: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+
+        async def read(wanted: BlobPart) -> None:
+            data = await self._store.read_range(wanted, 0, wanted.length)
+            if not await self._runtime.threads.run(wanted.matches, [data]):
+                raise wanted.corrupt()
+            parts_by_name[wanted.name][wanted.suffix] = data
+
+        await for_each(blob_parts, read, self._runtime.limits.objects.downloads_max)
+        return [pack._replace(in_memory=pack.in_memory or parts_by_name[pack.name]) for pack in local]
 
     @asynccontextmanager
     async def files(self, repository_id: str, blob_parts: Sequence[BlobPart]) -> AsyncIterator[list[str]]:
