@@ -124,10 +124,13 @@ class Ravenna:
     """A Ravenna server with default settings, so syncing and authentication are on. Use it in a `with`.
 
     Its data is under `folder`, and `env` adds settings. A repository's short `name` stands for bench/NAME.
-    `python` runs the server, so that another build can be measured.
+    `python` runs the server, so that another build can be measured. `open_files` is its `ulimit -n`.
     """
 
-    def __init__(self, folder: Path, /, *, python: str = sys.executable, **env: str) -> None:
+    def __init__(
+        self, folder: Path, /, *, python: str = sys.executable, open_files: int = 0, **env: str
+    ) -> None:
+        self._open_files = open_files
         self._python = python
         self.data = folder / "ravenna"
         self._port = _free_port()
@@ -161,6 +164,8 @@ class Ravenna:
         with self._log.open("ab") as log:
             # -P keeps the current directory's code from standing in for the other build's.
             command = [self._python, "-P", "-m", "ravenna", "serve", *flags]
+            if self._open_files:
+                command = ["sh", "-c", f'ulimit -n {self._open_files} && exec "$@"', "sh", *command]
             self.process = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
         _wait_for_port(self._port, self.process)
         while urllib3.request("GET", f"{self._env['RAVENNA_URL']}/readyz", timeout=30).status != 200:

@@ -217,8 +217,19 @@ class HttpLimits:
     drain_seconds: float = 10.0
     # The server's silence in a long response. After that it sends a keepalive.
     keepalive_seconds: float = 5.0
-    # The open connections of each port. On the HTTP port, further ones wait to be accepted.
+    # The open connections of the HTTP port, and those that wait in the kernel to be accepted once it has
+    # that many. A low open-file limit lowers the first (`services/node/open_files.py`).
     connections_max: int = 16_384
+    waiting_connections_max: int = 16_384
+    # While others wait to be accepted, how long a connection may wait for its client: without a token, and
+    # with one. After that it is closed.
+    crowded_anonymous_seconds: float = 2.0
+    crowded_idle_seconds: float = 5.0
+    # While others wait, a connection that is older than this is closed after its next response.
+    crowded_turn_seconds: float = 5.0
+    # The open connections of the gRPC port, and its open calls. Further ones are refused.
+    grpc_connections_max: int = 16_384
+    grpc_calls_max: int = 16_384
     # The connections accepted in one turn of the event loop. The rest wait for the next.
     accepts_per_turn_max: int = 256
 
@@ -229,6 +240,10 @@ class ApiLimits:
 
     # The body of any call but Commit. A larger one is refused.
     api_request_bytes_max: int = 4 * MIB
+    # The items of any one list in a request, and all of a request's values. It is refused before it is
+    # decoded if it has more. Most lists have a lower limit of their own.
+    request_list_items_max: int = 10_000
+    request_values_max: int = 500_000
     # The names that one search for repositories reads. The rest are searched in further pages.
     searched_names_max: int = 50_000
     # The items in one page. The rest come in further pages.
@@ -741,6 +756,8 @@ class RefCasLimits:
     # is told that the outcome is unknown.
     commit_tries_max: int = 6
     commit_seconds: float = 15.0
+    # That time is longer by this for each ref that the Commit updates.
+    commit_seconds_per_ref: float = 0.0005
     # How often a job starts over because the epoch or the packs have changed under it. Then it fails.
     fence_retries_max: int = 32
     # The newest records that a sequencer keeps in memory. Older ones are read from the log or its archive.
@@ -925,6 +942,7 @@ _ASCENDING = [
     ("delivery_seconds", "hook_lease_seconds"),
     ("scrub_wait_seconds", "rpc_seconds"),
     ("memory_objects_max", "pack_objects_max"),  # The compiled checker knows only the first.
+    ("request_changes_max", "request_list_items_max"),
     ("inline_pack_bytes_max", "memory_pack_bytes_max"),
     ("inline_objects_max", "memory_objects_max"),
     ("inline_inflated_bytes_max", "memory_inflated_bytes_max"),

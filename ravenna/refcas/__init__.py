@@ -13,6 +13,7 @@ The path of a Commit, in reading order:
     interface       the `RefCas` protocol that the other roles call
     service         its implementation, which finds the repository's sequencer
     sequencer       batches Commits, has them decided, and appends the record
+      large_records has those of very many refs decided and applied in a thread
     rules           decides Commits; start here to add a rule
       pending_refs  the rules for ref updates, with `ref_quota`
       changes       the preconditions of all other transactions

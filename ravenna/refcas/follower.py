@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas import large_records
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
+from ravenna.runtime import Threads
 
 
 class Follower:
@@ -18,14 +20,22 @@ class Follower:
     """
 
     def __init__(
-        self, repository_id: str, refcas: RefCas, changed: Callable[[list[bytes] | None], None] | None = None
+        self,
+        repository_id: str,
+        refcas: RefCas,
+        changed: Callable[[list[bytes] | None], None] | None = None,
+        threads: Threads | None = None,
     ) -> None:
-        """`changed` is told which refs moved, or None if any may have."""
+        """`changed` is told which refs moved, or None if any may have.
+
+        Give `threads` in a process that serves requests, so that a large record is applied in one.
+        """
         self.id = repository_id
         self.state = State.empty(repository_id)
         self.refresh = SharedCheck(self._read)
         self._refcas = refcas
         self._changed = changed
+        self._apply_threads = threads
         # By the loop's clock: when the last successful read began, and when `mark_stale` was last called.
         self._current_at = -math.inf
         self._outdated_at = -math.inf
@@ -54,8 +64,14 @@ class Follower:
             if self._changed:
                 self._changed(None)
         for record in records:
-            self._before_applying(record)
-            names = self.state.apply(record)
+            names = None
+            if self._apply_threads and large_records.is_large(record):
+                state = await large_records.applied_to_copy(self.state, record, self._apply_threads)
+                self._before_applying(record)
+                self.state = state
+            else:
+                self._before_applying(record)
+                names = self.state.apply(record)
             if self._changed:
                 self._changed(names)
         self._current_at = began

@@ -150,14 +150,18 @@ def change_commit(
     )
 
 
-async def until_definite(attempt: Callable[[], Awaitable[Verdict]], limits: Limits) -> Verdict:
+async def until_definite(
+    attempt: Callable[[], Awaitable[Verdict]], limits: Limits, ref_count: int = 0
+) -> Verdict:
     """Repeat one Commit until it is committed or rejected, or raise `OutcomeUnknown`.
 
-    A try whose outcome is unknown may still land later, so after one only "committed" counts.
+    A try whose outcome is unknown may still land later, so after one only "committed" counts. A Commit
+    of many refs takes long to decide, so `ref_count` gives it more time.
     """
+    seconds = limits.refcas.commit_seconds + ref_count * limits.refcas.commit_seconds_per_ref
     unknown_reason = None  # set once any try has had an unknown outcome
     try:
-        async with asyncio.timeout(limits.refcas.commit_seconds):
+        async with asyncio.timeout(seconds):
             for tries in range(limits.refcas.commit_tries_max):
                 if tries > 1:  # The first retry goes at once.
                     await asyncio.sleep(_BACKOFF_BASE_SECONDS * 2**tries)

@@ -38,7 +38,7 @@ from ravenna.concurrency.batcher import Batcher
 from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import DataLoss, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas import rules
+from ravenna.refcas import large_records, rules
 from ravenna.refcas.archive import HistoryGone
 from ravenna.refcas.interface import CommitStatus, StateUpdate, Verdict
 from ravenna.refcas.journal import Journal
@@ -67,9 +67,8 @@ class _RecentRecords:
         self._records: deque[tuple[pb.LogRecord, int]] = deque()  # oldest first, each with its size
         self._bytes_left = bytes_max
 
-    def add(self, record: pb.LogRecord) -> None:
+    def add(self, record: pb.LogRecord, size_bytes: int) -> None:
         """Add the next record, and drop the oldest to make room. The newest stays, whatever its size."""
-        size_bytes = record.ByteSize()
         self._records.append((record, size_bytes))
         self._bytes_left -= size_bytes
         for entry in record.entries:
@@ -211,7 +210,10 @@ class Sequencer:
                 return
 
             decided_at_version = self._state.version
-            record, outcomes = rules.decide(self._state, undecided, self._runtime.now_ms())
+            now_ms = self._runtime.now_ms()
+            record, outcomes = await large_records.decide(
+                self._state, undecided, now_ms, self._runtime.threads
+            )
             appended = await self._append(record) if record else None
             if appended is not AppendResult.DONE:
                 # Nothing was written, so nothing has yet shown that the state was current.
@@ -273,7 +275,7 @@ class Sequencer:
         try:
             appended = await self._journal.append(record, self._state.header)
             if appended is AppendResult.DONE:
-                self._apply(record)
+                await self._apply(record)
             return appended
         finally:
             self._append_finished = None
@@ -296,7 +298,7 @@ class Sequencer:
             try:
                 async for records in self._journal.history(self._state.version, head_version):
                     for record in records:
-                        self._apply(record)
+                        await self._apply(record)
             except HistoryGone:  # The state is so old that the records after it have been swept.
                 await self._load()
 
@@ -308,13 +310,21 @@ class Sequencer:
             self._loaded = True
             self._recent = _RecentRecords(state.version, self._runtime.limits.refcas.recent_records_bytes_max)
 
-    def _apply(self, record: pb.LogRecord) -> None:
+    async def _apply(self, record: pb.LogRecord) -> None:
         """Apply a record of the log to the state. An append and a catch-up may both bring the same one."""
-        if record.last_version > self._state.version:
+        if record.last_version <= self._state.version:
+            return
+        size_bytes = record.ByteSize()
+        if size_bytes > large_records.INLINE_BYTES_MAX:
+            state = await large_records.applied_to_copy(self._state, record, self._runtime.threads)
+            if record.last_version <= self._state.version:  # The other has applied it meanwhile.
+                return
+            self._state = state
+        else:
             self._state.apply(record)
-            self._recent.add(record)
-            self._record_applied.set()
-            self._record_applied.clear()
+        self._recent.add(record, size_bytes)
+        self._record_applied.set()
+        self._record_applied.clear()
 
     def _rolled_back_error(self, seen_version: int) -> DataLoss:
         return DataLoss(f"the log of repository {self._id} has gone back to before version {seen_version}")

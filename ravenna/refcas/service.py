@@ -10,7 +10,7 @@ from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas import catalog, installation, rules, schedule
+from ravenna.refcas import catalog, installation, large_records, rules, schedule
 from ravenna.refcas.interface import ArchiveProgress, CommitStatus, ScheduledJob, StateUpdate, Verdict, Work
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import AppendResult, LogStore, Swap
@@ -98,7 +98,9 @@ class RefCasService:
         assert record
         header_before = state.header
         state.apply(record)
-        record_of_first, [outcomes] = rules.decide(state, [first], now_ms)
+        record_of_first, [outcomes] = await large_records.decide(
+            state, [first], now_ms, self._runtime.threads
+        )
         if record_of_first is None:
             return Verdict(CommitStatus.REJECTED, outcomes)
         record.entries.extend(record_of_first.entries)

@@ -292,7 +292,7 @@ class Fork:
         first_write_id = creation.id[::-1]  # Any unique id will do.
         first_write = await runtime.threads.run(self._first_write, state, first_write_id)
         attempt = partial(self._refcas.create, self.id, creation, first_write)
-        verdict = await until_definite(attempt, runtime.limits)
+        verdict = await until_definite(attempt, runtime.limits, len(state.refs.targets))
         return verdict.outcomes[0]
 
     def _first_write(self, state: State, commit_id: bytes) -> pb.Commit:

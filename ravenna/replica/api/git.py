@@ -71,7 +71,9 @@ class GitHandler:
                 advertisements = advertisements_of(repository)
                 return advertisements.for_scoped_push(repository.state, protocol, caller.refs, haves)
             haves = await self._haves.for_unscoped_token(repository)
-            return advertisements_of(repository).for_push(repository.state, protocol, haves)
+            advertisements = advertisements_of(repository)
+            await advertisements.warm_for_push(repository)
+            return advertisements.for_push(repository.state, protocol, haves)
 
     def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
         """Return what `advertise_push` would, if that is short and needs no wait. Otherwise return None.
@@ -107,8 +109,10 @@ class GitHandler:
             if not repository or not caller.covers_repository(repository.state.header):
                 repository = await self._registry.get(caller, name)
 
-            state = repository.state
             advertisements = advertisements_of(repository)
+            if lists_refs and not caller.advertised_patterns:
+                await advertisements.warm_for_fetch(repository)
+            state = repository.state
             # It may read only because the repository is public.
             is_outsider = not caller.covers_repository(state.header)
             if is_outsider and lists_refs:

@@ -39,9 +39,10 @@ from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import quotas
 from ravenna.replica.write.authorize import Updates, authorize
 from ravenna.replica.write.checked import CheckedPack
+from ravenna.replica.write.many_refs import INLINE_REFS_MAX, authorize_in_thread
 from ravenna.replica.write.parse import PushReader
 from ravenna.replica.write.pipeline import NeedsSpool, Pipeline, WriteResult
-from ravenna.replica.write.report import report
+from ravenna.replica.write.report import encode_statuses, report
 from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
 from ravenna.runtime import Runtime
 
@@ -122,10 +123,13 @@ class PushHandler:
         if is_large or not repository or quotas.any_apply(request.caller, repository.state):
             # A push that is refused anyway counts against no quota, and its pack need not be read.
             repository = await self._pipeline.open_repository(request)
-            updates = authorize(request, repository.state)
+            if len(request.commands) > INLINE_REFS_MAX:
+                updates = await authorize_in_thread(request, repository, self._runtime)
+            else:
+                updates = authorize(request, repository.state)
             if not updates.allowed and not updates.landings:
                 await reader.drain()
-                return self._report(push, request, WriteResult(updates))
+                return await self._report(push, request, WriteResult(updates))
             quotas.count_push(request.caller, repository)
             room = quotas.pack_quota_for(request.caller, repository.state)
             room.check(len(pack_start))
@@ -155,7 +159,7 @@ class PushHandler:
         result = await self._pipeline.run(request)
         updates = result.updates
         if result.error or not updates.landings:
-            return self._report(push, request, result)
+            return await self._report(push, request, result)
 
         # If the push has also set a ref, that has stored its pack. Otherwise the pack has not been looked at.
         is_pack_stored = any(command.new for command in updates.allowed)
@@ -182,7 +186,7 @@ class PushHandler:
         except RavennaError as error:
             # The error is reported for the updates that are still open, which must be the landings alone.
             only_landings = replace(updates, allowed=())
-            return self._report(push, objects_request, WriteResult(only_landings, error=error))
+            return await self._report(push, objects_request, WriteResult(only_landings, error=error))
         with reservation:
             return await self._land_each(push, objects_request, updates, repository, unstored)
 
@@ -218,7 +222,7 @@ class PushHandler:
                 refusals[command.name] = _CONFLICT_REFUSAL
         updates = replace(updates, refusals=refusals)
         if not entry_ids or receive.NOWAIT in push.options:
-            return self._report(push, request, WriteResult(updates), messages)
+            return await self._report(push, request, WriteResult(updates), messages)
         # The pack is stored by now, and must not stay in memory for as long as the push waits.
         return self._follow_entries(
             push, replace(request, pack=None), updates, repository, entry_ids, messages
@@ -264,13 +268,16 @@ class PushHandler:
                             yield pktline.KEEPALIVE
             except RavennaError as error:
                 refusals[ref] = str(error)
-        yield self._report(push, request, WriteResult(replace(updates, refusals=refusals)), final_lines)
+        yield await self._report(push, request, WriteResult(replace(updates, refusals=refusals)), final_lines)
 
-    def _report(
+    async def _report(
         self, push: PushRequest, request: WriteRequest, result: WriteResult, messages: Sequence[str] = ()
     ) -> bytes:
         """Encode the status of each ref. `messages` are lines that git shows after "remote:"."""
-        return report(push, result, messages, request.caller, request.name, self._runtime.metrics)
+        encoded = None
+        if len(push.commands) > INLINE_REFS_MAX:
+            encoded = await self._runtime.threads.run(encode_statuses, push, result)
+        return report(push, result, messages, request.caller, request.name, self._runtime.metrics, encoded)
 
     async def _keep_alive_until_done(
         self, work: asyncio.Task[Reply], sideband: bool

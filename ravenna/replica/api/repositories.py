@@ -146,7 +146,7 @@ class RepositoriesService:
             work.cancel()
         _raise_refusal(work.result(), name)
         log.info("repository changed", extra={"repository": name, "change": "fork", "actor": caller.name})
-        created = Follower(fork.id, self._refcas)
+        created = Follower(fork.id, self._refcas, threads=self._runtime.threads)
         await created.refresh()
         await self._announce_lifetime(created.state)
         yield api.Progress(repository=_describe(created.state))
@@ -375,7 +375,7 @@ class RepositoriesService:
             repository_id = await catalog.last_deleted(self._refcas, name)
         elif not re.fullmatch("[0-9a-f]{32}", repository_id):
             raise InvalidArgument(f"bad repository id '{show(repository_id.encode())}': it has 32 hex digits")
-        repository = Follower(repository_id, self._refcas)
+        repository = Follower(repository_id, self._refcas, threads=self._runtime.threads)
         if repository_id:
             await repository.refresh()
         header = repository.state.header

@@ -9,12 +9,14 @@ them only `with_candidates`, or where it asks for them. A push never does: no on
 `git push --mirror` or `--prune` each would look like a ref to delete.
 """
 
+import asyncio
 from binascii import hexlify
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import chain, filterfalse, islice
 
 from ravenna import __version__
+from ravenna.errors import Unavailable
 from ravenna.git import pktline, receive, upload
 from ravenna.git.hashes import FORMATS
 from ravenna.git.refnames import CANDIDATES, INTERNAL, branch_of_landing_ref
@@ -22,11 +24,14 @@ from ravenna.git.upload import ListRefs
 from ravenna.refcas.state import Ref, Refs, State
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import in_batches
 
 _AGENT = b"agent=ravenna/%s" % __version__.encode()
 _AFTER_INTERNAL = INTERNAL[:-1] + b"0"  # the first name past the server's own refs, since "0" follows "/"
 _CACHED_RESPONSES_MAX = 8
 _FEW_REFS = 16
+_LINES_PER_TURN = 8192  # Encoding these takes about 15 ms of the event loop.
+_WARMED_LISTINGS_MAX = 64
 _CACHED_PREFIXES_MAX = 16  # The response to an ls-refs that names more prefixes is not cached.
 _LENGTH_BYTES = 4  # A pkt-line starts with its length, in hexadecimal.
 
@@ -82,16 +87,58 @@ class RefAdvertisements:
         self._line_caches: dict[EncodeRef, _LineCache] = {}
         # This is no `LruCache`: the oldest goes first, and every change of a ref empties it anyway.
         self._responses: dict[object, bytes] = {}
+        self._warmed: set[object] = set()  # the listings whose lines `_warm` has put in the caches
 
     def changed(self, names: list[bytes] | None) -> None:
         """Forget what is cached for these refs, which have moved; or with None, for all."""
         self._responses.clear()
         if names is None:
             self._line_caches.clear()
+            self._warmed.clear()
             return
         for lines in self._line_caches.values():
             for name in names:
                 lines.pop(name, None)
+
+    async def warm_for_push(self, repository: Repository) -> None:
+        """Encode the lines that `for_push` needs. See `_warm`."""
+        await self._warm(repository, _plain_line, (b"",))
+
+    async def warm_for_fetch(self, repository: Repository) -> None:
+        """Encode the lines that `for_fetch` needs for all refs. See `_warm`."""
+        await self._warm(repository, _peeled_lines_v0, (b"",))
+
+    async def warm_for_ls_refs(
+        self, repository: Repository, request: ListRefs, shown: tuple[bytes, ...]
+    ) -> None:
+        """Encode the lines that `ls_refs` needs. See `_warm`."""
+        prefixes = request.non_default_prefixes if shown else request.prefixes
+        if len(prefixes) <= _CACHED_PREFIXES_MAX:
+            await self._warm(repository, _peeled_line_v2 if request.peel else _plain_line, tuple(prefixes))
+
+    async def _warm(self, repository: Repository, encode: EncodeRef, prefixes: tuple[bytes, ...]) -> None:
+        """Cache the lines of very many refs a few at a time, so that other requests are served meanwhile.
+
+        It only saves work for the response, which is still made in one step from one state. With few refs,
+        or with the lines cached, it does not wait. It raises `Unavailable` if the settings change while it
+        does, since its caller has checked rights against them.
+        """
+        state = repository.state
+        if len(state.refs.targets) <= _LINES_PER_TURN or (encode, prefixes) in self._warmed:
+            return
+        names = list(chain.from_iterable(_listed_names(state.refs, prefix) for prefix in prefixes))
+        if len(names) <= _LINES_PER_TURN:
+            return
+        settings_version = state.header.settings_version
+        for batch in in_batches(names, _LINES_PER_TURN):
+            await asyncio.sleep(0)
+            state = repository.state
+            self._join_lines(state, encode, filter(state.refs.targets.__contains__, batch))
+        if state.header.settings_version != settings_version:
+            raise Unavailable("the repository's name or settings have just changed; try again")
+        if len(self._warmed) >= _WARMED_LISTINGS_MAX:
+            self._warmed.clear()
+        self._warmed.add((encode, prefixes))
 
     def for_push(self, state: State, protocol: int, haves: Sequence[bytes]) -> bytes:
         """Return the advertisement of git-receive-pack, with all refs but candidates."""

@@ -113,6 +113,8 @@ class FetchRequest:
             if parsed is _Unparsed.EMPTY:
                 return b""
             if isinstance(parsed, ListRefs):
+                shown = self._caller.advertised_patterns
+                await advertisements_of(self._repository).warm_for_ls_refs(self._repository, parsed, shown)
                 return self._list_refs(parsed)
 
             wanted(request)

@@ -173,7 +173,7 @@ class HookDispatcher:
 
     async def _remove_if_destroyed(self, hook: pb.Hook) -> None:
         """Erase the hook of a deleted repository, once that can no longer be put back."""
-        repository = Follower(hook.repository_id, self._resources.refcas)
+        repository = Follower(hook.repository_id, self._resources.refcas, threads=self._runtime.threads)
         await repository.refresh()
         if repository.state.header.destroyed:
             await self._store.remove(hook)

@@ -53,7 +53,7 @@ class Repository(Follower):
         helpers: Helpers,
         runtime: Runtime,
     ) -> None:
-        super().__init__(repository_id, refcas, self._refs_changed)
+        super().__init__(repository_id, refcas, self._refs_changed, runtime.threads)
         self.locator = Locator(self, ranges)  # finds an object's entry in the listed packs
         self.objects = StoredObjects(self.locator)
 

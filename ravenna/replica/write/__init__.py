@@ -28,6 +28,8 @@ other modules each help one stage:
               collisions.py   compares those objects with the stored ones
               idempotency.py  recognizes an API call that is a retry
 
+`many_refs.py` keeps a write of thousands of refs off the event loop.
+
 Ref-CAS (`ravenna/refcas/`) is the ordered log of a repository's refs and of its manifest, the list of its
 packs. A Commit, with a capital, is one request to it, and not a Git commit. To add a rule about refs, see
 `refcas/rules.py`.

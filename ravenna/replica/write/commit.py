@@ -41,6 +41,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import CommitStatus, RefCas, Verdict, until_definite
 from ravenna.replica.write.batch import BatchObjects, Write, join_objects, new_commit, new_pack
+from ravenna.replica.write.many_refs import INLINE_REFS_MAX
 from ravenna.replica.write.stored_ids import StoredIds
 from ravenna.runtime import Runtime, set_result_if_pending
 from ravenna.units import MIB
@@ -242,7 +243,12 @@ class Committer:
         `find_maybe_stored` once, when `StoredIds.changes` was `checked_changes`.
         """
         follower = self._follower
-        commit = new_commit(bytes.fromhex(self._runtime.new_id()), writes)
+        commit_id = bytes.fromhex(self._runtime.new_id())
+        ref_count = _ref_count(writes)
+        if ref_count > INLINE_REFS_MAX:
+            commit = await self._runtime.threads.run(new_commit, commit_id, writes)
+        else:
+            commit = new_commit(commit_id, writes)
         pack = await self._upload(new, commit.epoch) if new else None
 
         maybe_stored: list[set[bytes]] = []
@@ -264,7 +270,7 @@ class Committer:
 
         if pack:
             commit.packs.append(pack)
-        verdict = await self._send_commit(commit)
+        verdict = await self._send_commit(commit, ref_count)
         if verdict.status is not CommitStatus.COMMITTED:
             await self._abandon(pack)
         elif pack and new:
@@ -293,7 +299,7 @@ class Committer:
         if pack:
             await self._store.abandon(self._follower.id, pack)
 
-    async def _send_commit(self, commit: pb.Commit) -> Verdict:
+    async def _send_commit(self, commit: pb.Commit, ref_count: int) -> Verdict:
         """Have Ref-CAS decide a Commit. A repository with no log yet comes to exist in the same record."""
         follower = self._follower
         if follower.state.version:
@@ -304,7 +310,7 @@ class Committer:
             commit.settings_version = 1  # That is what the creation makes it.
             creation = _creation_for(commit, follower.state.header)
             attempt = partial(self._refcas.create, follower.id, creation, commit)
-        verdict = await until_definite(attempt, self._limits)
+        verdict = await until_definite(attempt, self._limits, ref_count)
         follower.mark_stale()  # Even reads that may be stale must show this replica's own writes.
         return verdict
 
@@ -365,6 +371,10 @@ def _creation_for(commit: pb.Commit, header: pb.Header) -> pb.Commit:
         origins=commit.origins[:1],
         transactions=[pb.Transaction(create=create)],
     )
+
+
+def _ref_count(writes: Sequence[Write]) -> int:
+    return sum([len(transaction.updates) for write in writes for transaction in write.transactions])
 
 
 def _too_far_behind() -> Unavailable:

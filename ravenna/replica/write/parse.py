@@ -1,5 +1,6 @@
 """The parse stage: read a push's commands and the start of its pack from the request's body."""
 
+import asyncio
 from collections.abc import Sequence
 
 from ravenna.concurrency.budget import Budget, Reservation
@@ -61,6 +62,7 @@ class PushReader:
                 request, pack_start = parsed
                 self._pack_pieces.append(pack_start)
                 return request
+            await asyncio.sleep(0)  # A gzipped body can give megabytes of commands with no wait.
         raise InvalidArgument("protocol error: the push ends inside its commands")
 
     async def read_pack_start(self, commands: Sequence[Command]) -> bytes | None:

@@ -51,6 +51,7 @@ from ravenna.replica.write.connect import Condemned, connect
 from ravenna.replica.write.erased_lfs import allows_missing_lfs, refuse_erased_lfs
 from ravenna.replica.write.first_format import choose_format
 from ravenna.replica.write.forward import copy_forward
+from ravenna.replica.write.many_refs import INLINE_REFS_MAX, authorize_in_thread
 from ravenna.replica.write.path_rules.stage import check_updates
 from ravenna.replica.write.request import WriteRequest
 from ravenna.replica.write.spool import PackSpool
@@ -174,7 +175,10 @@ class Pipeline:
                 if not (repository and repository.format is request.format):
                     repository = await self.open_repository(request, only)
                     is_current = True
-                updates = authorize(request, repository.state)
+                if len(request.commands) > INLINE_REFS_MAX:
+                    updates = await authorize_in_thread(request, repository, self._runtime)
+                else:
+                    updates = authorize(request, repository.state)
                 try:
                     result = await self._try(request, updates, repository, is_current, checked)
                 except InvalidArgument:
@@ -322,7 +326,12 @@ class Pipeline:
             return WriteResult(updates, unstored=pack)  # The landing queue commits what it needs of these.
 
         # The commit stage
-        transactions = transactions_of(request, updates.allowed, connected.peeled, connected.fast_forwards)
+        has_many_refs = len(updates.allowed) > INLINE_REFS_MAX
+        grouping = (request, updates.allowed, connected.peeled, connected.fast_forwards)
+        if has_many_refs:
+            transactions = await self._runtime.threads.run(transactions_of, *grouping)
+        else:
+            transactions = transactions_of(*grouping)
         write = Write(transactions, pack, known.epoch, settings_version)
         if pack.file:
             compare = self._collision_check(pack, repository).compare_file
@@ -347,6 +356,8 @@ class Pipeline:
             self._runtime.tasks.spawn_shared(self._files.store_checksums(pack.large_blobs, repository))
         if request.queue_writes:  # Each has an outcome of its own, which its sender reads.
             return WriteResult(updates, outcomes)
+        if has_many_refs:
+            return WriteResult(await self._runtime.threads.run(apply_outcomes, updates, outcomes), outcomes)
         return WriteResult(apply_outcomes(updates, outcomes), outcomes)
 
     def _new_committer(self, repository: Repository) -> Committer:

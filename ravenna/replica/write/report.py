@@ -43,16 +43,18 @@ def report(
     caller: Caller,
     name: str,
     metrics: Metrics,
+    statuses: bytes | None = None,
 ) -> bytes:
     """Build the response to a push to the repository `name`, and count it as accepted or refused.
 
     `messages` are lines for git to print. If the client has asked for no report, a refusal is raised.
+    `statuses` are from `encode_statuses`, if the caller has run that in a thread.
     """
     error = result.error
     refusals = _refusals_with_error(result, push.shallow) if error else result.updates.refusals
     if not refusals:
         metrics.pushes_accepted.inc()
-        accepted = receive.encode_report(push, refusals)
+        accepted = statuses or receive.encode_report(push, refusals)
         if messages:
             return receive.encode_messages(push.capabilities, messages) + accepted
         return accepted
@@ -68,7 +70,14 @@ def report(
     request_id = REQUEST_ID.get()
     if request_id:  # With it, a user can find the refusal in the server's log.
         messages = [*messages, f"request {request_id}"]
-    return receive.encode_messages(push.capabilities, messages) + _encode_refusals(push, result, refusals)
+    statuses = statuses or _encode_refusals(push, result, refusals)
+    return receive.encode_messages(push.capabilities, messages) + statuses
+
+
+def encode_statuses(push: PushRequest, result: WriteResult) -> bytes:
+    """Encode what became of each ref. It is the slow part of `report`, and a thread may run it."""
+    refusals = _refusals_with_error(result, push.shallow) if result.error else result.updates.refusals
+    return _encode_refusals(push, result, refusals) if refusals else receive.encode_report(push, refusals)
 
 
 def _refusals_with_error(result: WriteResult, shallow: bool) -> dict[bytes, str]:

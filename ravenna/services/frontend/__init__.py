@@ -15,6 +15,7 @@ The public API:
 
     connect          over HTTP, as JSON (see `json_bytes`) or protobuf
     grpc             over gRPC, on the port that also takes links from other nodes
+    request_size     refuses over-long lists before they are decoded
     api_calls        what all do before they call a method
     mcp/             as tools for a language model, in the Model Context Protocol
     recall           the Recall service, which has replicas undo a token's work

@@ -86,7 +86,7 @@ class Frontend:
         self._methods = methods
         self._runtime = runtime
         self._loop = asyncio.get_running_loop()
-        self._encoder = connect.Encoder(runtime.threads)
+        self._encoder = connect.Encoder(runtime.threads, runtime.limits.api)
         self._console = console.Console(gate, identity, methods, runtime)
         self._in_flight = 0
         self._histogram = runtime.metrics.request_seconds
@@ -159,6 +159,8 @@ class Frontend:
                 caller = await self._console.reader_of_files(exchange) or caller
             if not caller:
                 caller = await gate.authenticator.authenticate(authorization)
+            if not caller.anonymous:
+                exchange.note_token()
 
             # May they use this route at all? Its handler checks their right to the repository.
             right = route.git.right if route.git else self._right_of(exchange, route)

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError, Message
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, RavennaError, show
+from ravenna.limits import ApiLimits
 from ravenna.proto.events_pb2 import EventBatch
 from ravenna.replica.interface import Reply
 from ravenna.runtime import Threads
@@ -23,6 +24,7 @@ from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
 from ravenna.services.frontend.json_bytes import check_bytes_fields
+from ravenna.services.frontend.request_size import check_json_lists, check_json_values, check_protobuf
 from ravenna.units import KIB, MIB
 
 PREFIX = b"/ravenna.v1."
@@ -48,8 +50,9 @@ Replies = AsyncGenerator[Message, None]
 class Encoder:
     """Converts the API's messages to and from the bodies of HTTP."""
 
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: Threads, limits: ApiLimits) -> None:
         self._threads = threads
+        self._limits = limits
         # Encoded batches of events, by content type and serialized batch.
         self._encoded_batches: LruCache[tuple[bytes, bytes], bytes] = LruCache.of_bytes(_SHARED_BYTES_MAX)
 
@@ -76,10 +79,10 @@ class Encoder:
         return text
 
     async def decode(self, message_type: type[Message], content_type: bytes, data: bytes) -> Message:
-        """Decode a request, or raise `InvalidArgument`."""
+        """Decode a request, or raise `InvalidArgument` or `LimitExceeded`."""
         if len(data) > _INLINE_BYTES_MAX:
-            return await self._threads.run(_decode, message_type, content_type, data)
-        return _decode(message_type, content_type, data)
+            return await self._threads.run(_decode, message_type, content_type, data, self._limits)
+        return _decode(message_type, content_type, data, self._limits)
 
 
 async def serve(exchange: Exchange, context: RequestContext, method: Method | None, encoder: Encoder) -> None:
@@ -214,13 +217,16 @@ async def read_body(exchange: Exchange, context: RequestContext) -> bytes:
     return bytes(data)
 
 
-def _decode(message_type: type[Message], content_type: bytes, data: bytes) -> Message:
+def _decode(message_type: type[Message], content_type: bytes, data: bytes, limits: ApiLimits) -> Message:
     try:
         if content_type == _PROTO:
+            check_protobuf(data, message_type.DESCRIPTOR, limits)
             return message_type.FromString(data)
+        check_json_values(data, limits)
         fields = json.loads(data or b"{}")
         if not isinstance(fields, dict):
             raise ValueError("it is not a JSON object")
+        check_json_lists(fields, limits)
         check_bytes_fields(fields, message_type.DESCRIPTOR)
         return json_format.ParseDict(fields, message_type())
     except (DecodeError, json_format.ParseError, ValueError, RecursionError) as error:

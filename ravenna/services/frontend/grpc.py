@@ -21,7 +21,7 @@ from ravenna.errors import (
     error_for_user,
 )
 from ravenna.limits import Limits
-from ravenna.runtime import REQUEST_ID
+from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.link_server import LinkServer
 from ravenna.services.cluster.methods import Method
@@ -29,10 +29,14 @@ from ravenna.services.cluster.tls import Tls
 from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.gate import Gate, RequestContext
 from ravenna.services.frontend.request_ids import HEADER
+from ravenna.services.frontend.request_size import check_protobuf
+from ravenna.units import KIB
 
 log = logging.getLogger(__name__)
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+
+_INLINE_BYTES_MAX = 32 * KIB  # The lists of a larger request are counted in a thread.
 
 # The two versions of reflection differ only in name.
 _REFLECTION_PATHS = [
@@ -46,15 +50,16 @@ class GrpcServer:
     The two steps are apart so that the node knows its own address before it has its methods.
     """
 
-    def __init__(self, address: Address, tls: Tls | None, limits: Limits) -> None:
+    def __init__(self, address: Address, tls: Tls | None, runtime: Runtime) -> None:
+        limits = runtime.limits
         address.bind("--grpc-listen").close()  # gRPC does not say why it cannot bind.
         server = grpc.aio.server(
-            options=_server_options(limits), maximum_concurrent_rpcs=limits.http.connections_max
+            options=_server_options(limits), maximum_concurrent_rpcs=limits.http.grpc_calls_max
         )
         self._server = server
         self._health: Any = health.aio.HealthServicer()
         self._services = [""]  # To the health service, the empty name is the whole server.
-        self._limits = limits
+        self._runtime = runtime
         try:
             where = str(address)
             port = server.add_secure_port(where, tls.for_server()) if tls else server.add_insecure_port(where)
@@ -74,7 +79,7 @@ class GrpcServer:
         services = sorted({path.split("/")[1] for path in methods})
         self._services += services
         reflect = _reflection_handler(gate, [*services, health.SERVICE_NAME, reflection.SERVICE_NAME])
-        handlers = {path: _api_handler(gate, path, method, self._limits) for path, method in methods.items()}
+        handlers = {path: _api_handler(gate, path, method, self._runtime) for path, method in methods.items()}
         handlers |= links.handlers()
         handlers |= dict.fromkeys(_REFLECTION_PATHS, reflect)
         self._server.add_generic_rpc_handlers([_HandlersByPath(handlers)])
@@ -104,8 +109,8 @@ def _server_options(limits: Limits) -> list[tuple[str, int]]:
         ("grpc.keepalive_time_ms", idle_ms),
         ("grpc.max_connection_idle_ms", idle_ms),
         ("grpc.server_handshake_timeout_ms", idle_ms),
-        ("grpc.max_allowed_incoming_connections", limits.http.connections_max),
-        ("grpc.max_concurrent_streams", limits.http.connections_max // 4),
+        ("grpc.max_allowed_incoming_connections", limits.http.grpc_connections_max),
+        ("grpc.max_concurrent_streams", limits.http.grpc_calls_max // 4),
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.http2.max_ping_strikes", 0),  # Links ping often.
     ]
@@ -123,12 +128,15 @@ class _HandlersByPath(grpc.GenericRpcHandler):
         return self._handlers.get(handler_call_details.method)
 
 
-def _api_handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.RpcMethodHandler[Any, Any]":
+def _api_handler(
+    gate: Gate, path: str, method: Method, runtime: Runtime
+) -> "grpc.RpcMethodHandler[Any, Any]":
     """Make the handler of one API method, which takes each call through the gate.
 
     It is declared as a stream in both directions, which is the same on the wire. Otherwise gRPC would wait
     for the request itself, for ever and before the token is checked.
     """
+    limits = runtime.limits
 
     async def read(context: Context, request_context: RequestContext) -> Message:
         try:
@@ -137,6 +145,10 @@ def _api_handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc
             if not isinstance(data, bytes):
                 raise InvalidArgument("the call has no request")
             request_context.admit_body(len(data))
+            if len(data) > _INLINE_BYTES_MAX:
+                await runtime.threads.run(check_protobuf, data, method.request.DESCRIPTOR, limits.api)
+            else:
+                check_protobuf(data, method.request.DESCRIPTOR, limits.api)
             return method.request.FromString(data)
         except TimeoutError:
             raise DeadlineExceeded(f"the client stalled for {limits.http.client_idle_seconds:g} s") from None

@@ -44,6 +44,7 @@ from ravenna.services.frontend.connect import read_body
 from ravenna.services.frontend.downloads import Validators, respond_file
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers, RequestBody
+from ravenna.services.frontend.request_size import check_json_values
 from ravenna.units import MIB, size_text
 
 PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/info/lfs/(.*)")
@@ -90,6 +91,7 @@ def parse_batch(data: bytes, limits: Limits) -> tuple[bool, list[Json]]:
 
     An entry's "oid" and "size" are not checked yet, since a bad one fails only that entry.
     """
+    check_json_values(data, limits.api)
     try:
         batch = json.loads(data)
         operation = batch["operation"]

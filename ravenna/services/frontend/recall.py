@@ -132,7 +132,7 @@ class RecallService:
             name, deleted_ms, repository_id = deleted
             if deleted_ms < job.since_ms or (job.HasField("token") and not Caller(job.token).covers(name)):
                 return
-            repository = Follower(repository_id, self._refcas)
+            repository = Follower(repository_id, self._refcas, threads=self._runtime.threads)
             history = LogHistory(repository_id, self._refcas, self._runtime.threads)
             try:
                 await repository.refresh()

@@ -3,7 +3,7 @@
 In the order in which `ravenna serve` meets them:
 - `options`, `settings`: what an operator can set, and what a process runs with.
 - `serve`: the main function, which prepares the process and opens the stores.
-- `data_folder`, `stores`, `logs`, `heap`: the parts of that preparation.
+- `data_folder`, `stores`, `logs`, `heap`, `open_files`: the parts of that preparation.
 - `lifecycle`: starting a node on those stores, and stopping it.
 - `roles`: building the Ref-CAS, replica, compactor and frontend of a node.
 - `health`: what a node says of itself in its heartbeats.

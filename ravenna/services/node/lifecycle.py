@@ -56,7 +56,7 @@ async def running(
     grpc_address: Address,
 ) -> AsyncIterator["Node"]:
     """Serve until the block ends; then finish the work in flight, and archive the log."""
-    grpc = GrpcServer(grpc_address, settings.tls, environment.runtime.limits)
+    grpc = GrpcServer(grpc_address, settings.tls, environment.runtime)
     node = Node(environment, settings, await _identity(environment, settings, admin_token), grpc)
     async with AsyncExitStack() as stack:
         await node.start(admin_token, listener, stack)

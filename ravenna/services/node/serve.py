@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import resource
 import shlex
 import signal
 import socket
@@ -22,7 +21,7 @@ from ravenna.packs.helper import HelperProcesses
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.placement import FRONTEND, REPLICA
-from ravenna.services.node import data_folder, disk_space, lifecycle, prefork
+from ravenna.services.node import data_folder, disk_space, lifecycle, open_files, prefork
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
 from ravenna.services.node.roles import Environment
@@ -32,7 +31,6 @@ from ravenna.services.node.stores import open_log
 log = logging.getLogger(__name__)
 
 _THREADS = 16
-_OPEN_FILES_IF_UNLIMITED = 65536
 
 
 def serve(
@@ -172,7 +170,7 @@ def warnings(settings: Settings, addresses: list[Address]) -> list[tuple[str, di
 
 async def _open_environment(settings: Settings, stack: AsyncExitStack) -> Environment:
     """Find git, start the threads and open the stores. `stack` closes them."""
-    limits = settings.limits
+    limits = open_files.fit_limits(settings.limits, open_files.current_limit())
     if settings.tls:
         settings.tls.check()
     git = await GitProcess.find(limits)
@@ -187,10 +185,7 @@ async def _open_environment(settings: Settings, stack: AsyncExitStack) -> Enviro
 
 def _tune_process() -> None:
     """Set the limits of the process and of the interpreter for a server with thousands of connections."""
-    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft_limit = _OPEN_FILES_IF_UNLIMITED if hard_limit < 0 else hard_limit
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft_limit, hard_limit))
+    open_files.raise_limit()
     # A thread that syncs a file needs the interpreter between system calls, and by default waits
     # 5 ms for it each time that the event loop is busy.
     sys.setswitchinterval(0.0005)

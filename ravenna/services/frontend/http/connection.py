@@ -44,6 +44,7 @@ class ServerState:
     respond_at_once: RespondAtOnce
     date_line: bytes  # the Date header, which the server's timer keeps current
     stopping: bool = False
+    crowded: bool = False  # whether connections wait to be accepted, for want of room
 
 
 class Connection(asyncio.Protocol):
@@ -57,6 +58,11 @@ class Connection(asyncio.Protocol):
         self.is_writable = True  # False while the transport's buffer is full
         # The last ref advertisement that it carried to an outsider, and until when that counts.
         self.advertised: tuple[RepositoryVersion, float] | None = None
+        self.has_token = False  # whether any of its requests has had a valid one
+        # By the loop's clock: when it was accepted, and when a request last began or ended.
+        self.opened_at = server.loop.time()
+        self._used_at = self.opened_at
+        self._evicted = False
         self._transport: asyncio.Transport
         self._lost = False  # whether the transport is gone, so that nothing more can be written
         self._idle = False  # whether it waits for the head of a request
@@ -125,6 +131,8 @@ class Connection(asyncio.Protocol):
             return False
         if self.parser.error or server.stopping or not self.is_writable:
             return False
+        if server.crowded and self.has_had_its_turn():
+            return False
         response = server.respond_at_once(request)
         if not response:
             return False
@@ -132,7 +140,10 @@ class Connection(asyncio.Protocol):
         self.parser.requests.clear()
         self.write_soon(b"%s%scontent-length: %d\r\n\r\n%s" % (head, server.date_line, len(body), body))
         # The task goes on waiting for a request, and the client's idle time starts afresh.
-        self._input_deadline = server.loop.time() + server.limits.http.client_idle_seconds
+        self._used_at = server.loop.time()
+        self._input_deadline = self._used_at + server.limits.http.client_idle_seconds
+        if b"authorization" in request.headers:  # A bad token is never answered at once.
+            self.has_token = True
         return True
 
     # Reading
@@ -147,8 +158,9 @@ class Connection(asyncio.Protocol):
         if parser.requests:
             if self._is_handling:
                 await asyncio.sleep(0)  # A client that pipelines must not keep the event loop to itself.
-        elif not (self.client_left or parser.error or server.stopping):
+        elif not (self.client_left or parser.error or server.stopping or self._evicted):
             self._is_handling = False
+            self._used_at = server.loop.time()
             # The deadline is for the whole head, so a client gains nothing by trickling it.
             self._idle = True
             await self._expect_input(server.limits.http.client_idle_seconds)
@@ -157,6 +169,7 @@ class Connection(asyncio.Protocol):
             return None
         request = parser.requests.popleft()
         self._is_handling = True
+        self._used_at = server.loop.time()
         if self._unparsed:
             self._parse_more()
         return request
@@ -263,7 +276,7 @@ class Connection(asyncio.Protocol):
         if not self._transport.is_closing() and self._transport.can_write_eof():
             self._transport.write_eof()
         deadline = loop.time() + limits.http.client_idle_seconds
-        while not self.client_left and loop.time() < deadline:
+        while not (self.client_left or self._evicted) and loop.time() < deadline:
             if not await self._expect_input(min(limits.http.drain_seconds, deadline - loop.time())):
                 return
 
@@ -282,7 +295,8 @@ class Connection(asyncio.Protocol):
         while not self._lost and server.loop.time() < deadline:
             woken = await self._expect_output(_CLOSE_POLL_SECONDS)
             # TLS waits for the client to say goodbye too, which an idle one will not do.
-            if not (woken or self._lost) and server.stopping and not transport.get_write_buffer_size():
+            in_a_hurry = server.stopping or server.crowded or self._evicted
+            if not (woken or self._lost) and in_a_hurry and not transport.get_write_buffer_size():
                 self._stop_receiving()
         if not self._lost:
             transport.abort()
@@ -328,6 +342,23 @@ class Connection(asyncio.Protocol):
         """Have the connection close now if it is between requests."""
         if self._idle:
             self._wake_reader(False)
+
+    def is_loitering(self, since: float) -> bool:
+        """Whether it has shown no token, and waits for input with no new request since this time."""
+        return not self.has_token and self._input_waiter is not None and self._used_at < since
+
+    def is_idle_since(self, since: float) -> bool:
+        """Whether it has been between requests since this time."""
+        return self._idle and self._used_at < since
+
+    def has_had_its_turn(self) -> bool:
+        """Whether it has been open for so long that it must give way to those that wait."""
+        return self.server.loop.time() - self.opened_at > self.server.limits.http.crowded_turn_seconds
+
+    def evict(self) -> None:
+        """End its wait for input, and have it close, to make room for another."""
+        self._evicted = True
+        self._wake_reader(False)
 
     def _note_client_left(self) -> None:
         if self.client_left:

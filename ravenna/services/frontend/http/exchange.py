@@ -70,6 +70,10 @@ class Exchange:
         """
         return forwarded.base_url(self.headers, "https" if self._connection.server.tls else "http")
 
+    def note_token(self) -> None:
+        """Note that the client has a valid token, so that a crowded server closes others first."""
+        self._connection.has_token = True
+
     def remember_advertised(self, version: RepositoryVersion | None) -> None:
         """Note for the connection's next requests which version its client was shown. None forgets it."""
         connection = self._connection
@@ -162,9 +166,8 @@ class Exchange:
             self._chunked = True
 
         # If the body has not all arrived, it may never: the client may be waiting for "100 Continue".
-        self.keep_alive = (
-            request.keep_alive and request.complete and not (server.stopping or self.ends_by_closing)
-        )
+        must_close = server.stopping or (server.crowded and self._connection.has_had_its_turn())
+        self.keep_alive = request.keep_alive and request.complete and not (must_close or self.ends_by_closing)
         if not self.keep_alive:
             framing += b"connection: close\r\n"
             if self._body:

@@ -1,6 +1,10 @@
 """Accept connections, give each a task that serves its requests, and stop gracefully.
 
 A request goes `_accept`, `_serve`, `_serve_requests`, and from there to the handler.
+
+Once the server has all the connections that it may, new ones wait in the kernel's queue, and the server is
+*crowded*. It then makes room: it closes connections that only wait for their clients, and lets busy ones
+take turns with those in the queue.
 """
 
 import asyncio
@@ -75,7 +79,7 @@ class HttpServer:
             timeout_ms = int(limits.http.client_reading_seconds * 1000)
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
         listener.setblocking(False)
-        listener.listen(limits.http.connections_max)
+        listener.listen(limits.http.waiting_connections_max)
         self._tick()
 
     def stop(self) -> None:
@@ -110,7 +114,24 @@ class HttpServer:
         now = self._loop.time()
         for connection in self._tasks:
             connection.check_deadlines(now)
+        if self._state.crowded:
+            self._make_room(now)
+            self._state.crowded = False  # `_accept` sets it again if any still wait.
         self._resume_accepting()
+
+    def _make_room(self, now: float) -> None:
+        """Close the connections that have waited too long for their clients: first those with no token."""
+        limits = self._limits.http
+        anonymous_before = now - limits.crowded_anonymous_seconds
+        for connection in self._in_handshake:
+            if connection.opened_at < anonymous_before:
+                self._tasks[connection].cancel()
+        unused = [connection for connection in self._tasks if connection.is_loitering(anonymous_before)]
+        if not unused:
+            idle_before = now - limits.crowded_idle_seconds
+            unused = [connection for connection in self._tasks if connection.is_idle_since(idle_before)]
+        for connection in unused:
+            connection.evict()
 
     def _pause_accepting(self) -> None:
         """Stop accepting for now. New connections wait in the kernel's queue."""
@@ -125,10 +146,13 @@ class HttpServer:
 
     def _accept(self) -> None:
         """Accept the connections that are waiting, and start a task for each."""
-        for _ in range(self._limits.http.accepts_per_turn_max):
-            if len(self._tasks) >= self._limits.http.connections_max:
-                self._pause_accepting()
-                return
+        limits = self._limits.http
+        room = limits.connections_max - len(self._tasks)
+        if room <= 0:  # The event loop calls this only when a connection waits.
+            self._state.crowded = True
+            self._pause_accepting()
+            return
+        for _ in range(min(room, limits.accepts_per_turn_max)):
             try:
                 # The public `accept` would wrap the descriptor in the usual class of socket.
                 descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
@@ -141,6 +165,7 @@ class HttpServer:
                 if not self._out_of_resources:
                     log.warning("cannot accept connections for now", extra={"cause": error.strerror})
                 self._out_of_resources = True
+                self._state.crowded = True
                 self._pause_accepting()
                 return
             client = _ClientSocket(self._family, socket.SOCK_STREAM, 0, descriptor)

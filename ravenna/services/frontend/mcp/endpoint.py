@@ -24,6 +24,7 @@ from ravenna.services.frontend.mcp import browsing, protocol, reading, reviewing
 from ravenna.services.frontend.mcp.answers import Failure, describe_error
 from ravenna.services.frontend.mcp.protocol import Json, ProtocolError, Request
 from ravenna.services.frontend.mcp.tools import Api, Tool
+from ravenna.services.frontend.request_size import check_json_lists, check_json_values
 from ravenna.units import KIB
 
 KIND = "mcp"  # of the route, as metrics and logs name it
@@ -70,7 +71,7 @@ async def serve(
         if request.method == "tools/list":
             result = {"tools": [tool.listing for tool in _offered_to(context.caller)]}
         elif request.method == "tools/call":
-            result = await _call_tool(request, Api(context, methods, runtime), handshake_free)
+            result = await _call_tool(request, Api(context, methods, runtime), handshake_free, runtime)
         else:
             result = protocol.result_about_server(request, handshake_free)
     except ProtocolError as error:
@@ -94,6 +95,7 @@ async def _read_request(exchange: Exchange, context: RequestContext, runtime: Ru
         raise ProtocolError(protocol.INVALID_REQUEST, "send the header Content-Type: application/json", 415)
     body = await read_body(exchange, context)
     if len(body) > _INLINE_BYTES_MAX:
+        await runtime.threads.run(check_json_values, body, runtime.limits.api)
         return await runtime.threads.run(protocol.parse, body)
     return protocol.parse(body)
 
@@ -102,7 +104,7 @@ def _offered_to(caller: Caller) -> list[Tool]:
     return [tool for tool in _TOOLS.values() if caller.write or not tool.writes]
 
 
-async def _call_tool(request: Request, api: Api, handshake_free: bool) -> Json:
+async def _call_tool(request: Request, api: Api, handshake_free: bool, runtime: Runtime) -> Json:
     """Run a tool. Bad arguments and failed work are results, so that the model sees them."""
     name = str(request.params.get("name", ""))
     tool = _TOOLS.get(name)
@@ -112,7 +114,9 @@ async def _call_tool(request: Request, api: Api, handshake_free: bool) -> Json:
     try:
         if tool.writes and not api.caller.write:
             raise PermissionDenied(f"token {api.caller.name} may only read")
-        answer = await tool.call(api, request.params.get("arguments") or {})
+        arguments = request.params.get("arguments") or {}
+        await runtime.threads.run(check_json_lists, arguments, runtime.limits.api)
+        answer = await tool.call(api, arguments)
     except Exception as fault:
         answer = describe_error(error_for_user(fault, "tool failed", tool=tool.name))
     return {
