@@ -29,7 +29,7 @@ from tests.support.network import Network
 def cluster(folder: Path, rounds: int) -> None:
     """The push rate of two nodes with all roles, on three members of etcd and a shared folder."""
     ratios = []
-    with Cluster(folder, members=3) as ours, stock_git(folder) as stock:
+    with Cluster(folder, members=3, etcd_auth=False) as ours, stock_git(folder) as stock:
         nodes = ours.add(ALL, ALL)
         ours.settle()
         for n in range(rounds):
@@ -48,7 +48,7 @@ def cluster(folder: Path, rounds: int) -> None:
 @click.pass_obj
 def refcas(folder: Path, seconds: int) -> None:
     """Transactions a second through Ref-CAS's gRPC service, beside a key for each ref in the same etcd."""
-    with Cluster(folder, members=3) as ours, closing(ThreadPool(2, "bench")) as threads:
+    with Cluster(folder, members=3, etcd_auth=False) as ours, closing(ThreadPool(2, "bench")) as threads:
         [node] = ours.add("refcas")
         identity = ours.identity()
         runtime = Runtime(threads)
@@ -126,7 +126,7 @@ def costs(folder: Path, seconds: int) -> None:
                 port = network.relay(minio.port, delay_seconds) if delay_seconds else minio.port
                 blob_url = minio.new_url()
                 env = minio.env_for(port, minio.secret)
-            ours = stack.enter_context(Cluster(folder / label, 3, blob_url, env))
+            ours = stack.enter_context(Cluster(folder / label, 3, blob_url, env, etcd_auth=False))
             frontend, *_ = ours.add(*ROLES)
             ours.settle()
             load = start_load(frontend.url("bench/costs"), "--seconds", seconds)

@@ -4,7 +4,7 @@
 name: ravenna
 
 x-etcd: &etcd
-  image: gcr.io/etcd-development/etcd:v3.5.21
+  image: gcr.io/etcd-development/etcd:v3.5.36
   restart: unless-stopped
   environment:
     ETCD_DATA_DIR: /data

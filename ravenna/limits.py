@@ -782,7 +782,8 @@ class StoreLimits:
     etcd_seconds: float = 5.0
     # How long etcd keeps old revisions. Older ones are compacted away.
     etcd_history_seconds: float = 60.0
-    # One call of a cloud blob store, for each piece that it moves. After that it fails.
+    # One call of a cloud blob store, for each piece that it moves. After that it fails. The time starts again
+    # once, after a try that hangs.
     blob_seconds: float = 10.0
 
 

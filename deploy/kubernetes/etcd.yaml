@@ -31,7 +31,7 @@ spec:
                 matchLabels: {app: etcd}
       containers:
         - name: etcd
-          image: gcr.io/etcd-development/etcd:v3.5.21
+          image: gcr.io/etcd-development/etcd:v3.5.36
           env:
             - name: POD
               valueFrom:

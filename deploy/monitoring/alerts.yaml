@@ -14,11 +14,11 @@ groups:
         annotations:
           summary: A stored pack is missing or corrupt. The log names the repository; run `ravenna fsck`.
       - alert: RavennaArchiveFails  # Prometheus renames the metric's own label `job`.
-        expr: increase(ravenna_background_failures_total{exported_job="archive"}[5m]) > 2
+        expr: increase(ravenna_background_failures_total{exported_job=~"archive|compact_etcd"}[5m]) > 2
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: The log is not being archived, so the blob store alone is ever further behind.
+          summary: The log is not being archived, or etcd is not being compacted, so the log store is filling up. The node's log has the cause.
       - alert: RavennaRequestsFail
         expr: sum(rate(ravenna_request_seconds_count{status=~"5.."}[5m])) / sum(rate(ravenna_request_seconds_count[5m])) > 0.01
         for: 5m

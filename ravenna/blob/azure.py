@@ -115,7 +115,7 @@ class AzureStore(CloudStore):
                 # The id is random, so that no rival can replace the block.
                 block = BlobBlock(self._runtime.new_id()[:_BLOCK_ID_CHARACTERS])
                 blocks.append(block)
-            await self._with_retries(WRITE, lambda: stage(block, data))
+            await self._with_retries(WRITE, lambda: stage(block, data), pieces=len(data) / PIECE_BYTES)
 
         async def commit() -> None:
             with _as_faults():

@@ -1,6 +1,7 @@
 """What the cloud stores share: deadlines, retries, lost replies, and moving large blobs in pieces."""
 
 import asyncio
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
@@ -20,9 +21,11 @@ from ravenna.units import MIB
 T = TypeVar("T")
 
 # The SDKs show progress only by whole requests, so these two set the slowest link that works, as
-# well as a transfer's memory. S3 takes no smaller part, and at most 10,000 of them.
+# well as a transfer's memory. S3 takes no smaller part.
 PIECE_BYTES = 5 * MIB
 PIECES_AT_ONCE = 2
+_PARTS_MAX = 10_000  # in one upload to S3. Azure takes 50,000 blocks.
+_UPLOAD_ATTEMPTS_MAX = 3
 WRITE_ID = "writeid"  # the field of a blob's metadata that tells which call has written it
 # For error messages: "the server cannot ... its blob store"
 WRITE = "write to"
@@ -30,6 +33,18 @@ _READ = "read"
 _BACKOFF_SECONDS_MIN = 0.05
 _BACKOFF_SECONDS_MAX = 1.0
 _WHOLE_BLOB_BYTES = 2**62
+# A request that has used this share of its time is taken to hang, unless the store has lately been as slow.
+_HUNG_SHARE = 0.25
+_SLOW_MEMORY_SECONDS = 60.0
+
+
+def part_bytes_for(size_bytes: int) -> int:
+    """Return the size of the parts in which a blob is uploaded: `PIECE_BYTES`, unless they are too many."""
+    return max(PIECE_BYTES, math.ceil(size_bytes / _PARTS_MAX))
+
+
+class UploadTimedOut(Unavailable):
+    """The store has ended an upload in which a part stood still. Starting it again is safe, and may work."""
 
 
 class ReadResult(NamedTuple):
@@ -54,7 +69,8 @@ class _UploadSource:
         self._parts = parts
         self._part_sizes = [len(part) if isinstance(part, bytes) else part.stat().st_size for part in parts]
         self.size_bytes = sum(self._part_sizes)
-        self.piece_starts = range(0, self.size_bytes, PIECE_BYTES)
+        self._piece_bytes = part_bytes_for(self.size_bytes)
+        self.piece_starts = range(0, self.size_bytes, self._piece_bytes)
 
     def piece(self, start: int) -> bytes:
         """Read the piece that starts at this offset of the blob."""
@@ -63,7 +79,7 @@ class _UploadSource:
         for part, part_bytes in zip(self._parts, self._part_sizes, strict=True):
             # The range of this part that lies within the piece
             low = max(start - part_start, 0)
-            high = min(start + PIECE_BYTES - part_start, part_bytes)
+            high = min(start + self._piece_bytes - part_start, part_bytes)
             if low < high:
                 slices.append(part[low:high] if isinstance(part, bytes) else _read_file(part, low, high))
             part_start += part_bytes
@@ -82,6 +98,7 @@ class CloudStore(ABC):
         prefix = prefix.strip("/")
         self._prefix = f"{prefix}/" if prefix else ""
         self._runtime = runtime
+        self._slow_until = -math.inf  # by the loop's clock
 
     async def create(self, key: str, data: bytes) -> bool:
         """Write a blob unless the key is taken, in one request however large it is."""
@@ -99,8 +116,7 @@ class CloudStore(ABC):
         with _local_disk_errors("read a file for"):
             source = _UploadSource(parts) if in_memory else await threads.run(_UploadSource, parts)
             if source.size_bytes > PIECE_BYTES:
-                pieces = (await threads.run(source.piece, start) for start in source.piece_starts)
-                await self._put_pieces(name, pieces, source.size_bytes)
+                await self._upload_large(name, source)
             else:
                 data = source.piece(0) if in_memory else await threads.run(source.piece, 0)
                 await self._with_retries(WRITE, lambda: self._put(name, data))
@@ -108,7 +124,8 @@ class CloudStore(ABC):
     async def upload_stream(self, key: str, chunks: AsyncIterator[bytes], size_bytes: int) -> None:
         """Write a blob as it arrives. A small one is first gathered in memory."""
         if size_bytes > PIECE_BYTES:
-            await self._put_pieces(self._prefix + key, _in_pieces(chunks), size_bytes)
+            pieces = _in_pieces(chunks, part_bytes_for(size_bytes))
+            await self._put_pieces(self._prefix + key, pieces, size_bytes)
         else:
             await self.upload(key, [chunk async for chunk in chunks])
 
@@ -195,6 +212,19 @@ class CloudStore(ABC):
             if not marker:  # An empty page need not be the last.
                 return
 
+    async def _upload_large(self, name: str, source: _UploadSource) -> None:
+        """Write a blob in pieces, and start again if the store ends the upload for standing still."""
+
+        async def upload() -> None:
+            pieces = (await self._runtime.threads.run(source.piece, start) for start in source.piece_starts)
+            await self._put_pieces(name, pieces, source.size_bytes)
+
+        for _ in range(_UPLOAD_ATTEMPTS_MAX - 1):
+            with suppress(UploadTimedOut):
+                await upload()
+                return
+        await upload()
+
     async def _write_if(self, name: str, data: bytes, tag: str | None) -> bool:
         """Write a blob if it has this tag, or with None, if it does not exist. True if this call wrote it."""
         write_id = self._runtime.new_id()
@@ -244,23 +274,39 @@ class CloudStore(ABC):
     async def _with_retries(self, action: str, request: Callable[[], Awaitable[T]], pieces: float = 1) -> T:
         """Repeat a request while its failures are transient. Raises `Unavailable` if it does not succeed.
 
-        All the tries share one deadline, which is the usual time for each of the request's `pieces`.
+        The tries share one deadline, which is the usual time for each of the request's `pieces`. A dead
+        connection gives no sign, so the first try that seems to hang is dropped, and the time starts again.
         """
+        now = asyncio.get_running_loop().time
         timeout_seconds = self._runtime.limits.stores.blob_seconds * max(pieces, 1)
+        hung_seconds = _HUNG_SHARE * timeout_seconds
+        deadline = now() + timeout_seconds
+        has_hung = False
         cause = f"it did not answer in {timeout_seconds:.3g} s"
         backoff_seconds = _BACKOFF_SECONDS_MIN
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_seconds):
-                while True:
-                    try:
-                        return await request()
-                    except Fault as fault:
-                        cause = str(fault)
-                        if not fault.is_transient:
-                            break
-                    jitter = self._runtime.randomness.uniform(0.5, 1)
-                    await asyncio.sleep(backoff_seconds * jitter)
-                    backoff_seconds = min(2 * backoff_seconds, _BACKOFF_SECONDS_MAX)
+        while now() < deadline:
+            began = now()
+            # On a slow link, dropping a try early would only waste what it has moved.
+            patience_seconds = timeout_seconds if began < self._slow_until else hung_seconds
+            try:
+                async with asyncio.timeout_at(deadline if has_hung else began + patience_seconds):
+                    result = await request()
+            except TimeoutError:
+                if has_hung:
+                    break
+                has_hung = True
+                deadline = now() + timeout_seconds
+            except Fault as fault:
+                cause = str(fault)
+                if not fault.is_transient:
+                    break
+                jitter = self._runtime.randomness.uniform(0.5, 1)
+                await asyncio.sleep(min(backoff_seconds * jitter, deadline - now()))
+                backoff_seconds = min(2 * backoff_seconds, _BACKOFF_SECONDS_MAX)
+            else:
+                if now() - began > hung_seconds:
+                    self._slow_until = now() + _SLOW_MEMORY_SECONDS
+                return result
         raise unavailable(action, cause)
 
     @abstractmethod
@@ -279,7 +325,7 @@ class CloudStore(ABC):
         """Write a large blob, which must appear only once `pieces` has ended well.
 
         Unlike the others, this makes many requests, sees to their retries, and raises `Unavailable`.
-        Waiting for a piece counts against no deadline.
+        Waiting for a piece counts against no deadline. All but the last have `part_bytes_for(size_bytes)`.
         """
 
     @abstractmethod
@@ -308,14 +354,14 @@ def unavailable(action: str, cause: str) -> Unavailable:
     return Unavailable(f"the server cannot {action} its blob store: {cause}; try again")
 
 
-async def _in_pieces(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Cut a stream anew, into pieces of `PIECE_BYTES` and a shorter last one."""
+async def _in_pieces(chunks: AsyncIterator[bytes], piece_bytes: int) -> AsyncIterator[bytes]:
+    """Cut a stream anew, into pieces of one size and a shorter last one."""
     pending = bytearray()
     async for chunk in chunks:
         pending += chunk
-        while len(pending) >= PIECE_BYTES:
-            yield bytes(memoryview(pending)[:PIECE_BYTES])
-            del pending[:PIECE_BYTES]
+        while len(pending) >= piece_bytes:
+            yield bytes(memoryview(pending)[:piece_bytes])
+            del pending[:piece_bytes]
     if pending:
         yield bytes(pending)
 

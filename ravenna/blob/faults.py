@@ -41,6 +41,10 @@ class PastTheEnd(Fault):
     """The range that was asked for starts at or after the blob's end."""
 
 
+class StoodStill(Fault):
+    """S3 has ended a write whose body stopped coming."""
+
+
 def fault_of_response(status: int, code: str) -> Fault:
     """Classify an error response, by its HTTP status and the store's error code.
 
@@ -62,8 +66,9 @@ def fault_of_response(status: int, code: str) -> Fault:
         return ConditionFailed(cause)
     if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         return PastTheEnd(cause)
-    # S3 ends an idle upload with 400 RequestTimeout.
-    return Fault(cause, is_transient=status in _TRANSIENT_STATUSES or code == "RequestTimeout")
+    if code == "RequestTimeout":  # Its status is 400.
+        return StoodStill(cause, is_transient=True)
+    return Fault(cause, is_transient=status in _TRANSIENT_STATUSES)
 
 
 def fault_of_network(sdk_text: str) -> Fault:

@@ -5,6 +5,7 @@ a blob is never seen half-written, and since a link fails if the name is taken, 
 The blob's directory is synced before the write returns, and so is each directory on the way to it.
 """
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -216,13 +217,9 @@ class FolderStore:
     def _open(self) -> None:
         make_directory(Path(self._incoming))
         for entry in os.scandir(self._incoming):
-            with suppress(FileNotFoundError, BlockingIOError), open(entry, "rb") as staged:
-                status = os.fstat(staged.fileno())
-                # A writer locks its file before the first byte, and the lock ends with the writer. So an
-                # empty file may only be too new to have its lock.
-                if status.st_size or status.st_mtime < time.time() - _ABANDONED_SECONDS:
-                    fcntl.flock(staged, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    os.unlink(entry)
+            # NFS renames a deleted file to .nfsNUMBER while it is open, and removes that by itself.
+            if not entry.name.startswith("."):
+                _remove_if_abandoned(entry.path)
 
     def _open_blob(self, key: str, start: int) -> BinaryIO:
         try:
@@ -316,6 +313,24 @@ class FolderStore:
                 staged.write(chunk)
             staged.write(b"", is_last=True)
             yield staged.path
+
+
+def _remove_if_abandoned(staged_path: str) -> None:
+    """Remove a temporary file unless its writer lives."""
+    try:
+        with open(staged_path, "rb") as staged:
+            status = os.fstat(staged.fileno())
+            # A writer locks its file before the first byte, and the lock ends with the writer. So an
+            # empty file may only be too new to have its lock.
+            if status.st_size or status.st_mtime < time.time() - _ABANDONED_SECONDS:
+                # The lock is shared, since NFS grants an exclusive one only on a file open for writing.
+                fcntl.flock(staged, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                os.unlink(staged_path)
+    except (FileNotFoundError, BlockingIOError):
+        pass
+    except OSError as error:
+        if error.errno != errno.ESTALE:  # NFS's word for a file that another machine has removed
+            raise
 
 
 def _chunks(parts: Sequence[bytes | Path]) -> Iterator[bytes]:

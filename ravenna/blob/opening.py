@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ravenna.blob.folder import FolderStore
+from ravenna.blob.mounts import warn_if_names_are_cached
 from ravenna.blob.store import BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
@@ -77,6 +78,13 @@ def _path_of(url: str) -> Path:
     raise InvalidArgument(
         "--blob must be file:///PATH (an absolute path), az://CONTAINER/PREFIX or s3://BUCKET/PREFIX"
     )
+
+
+async def check_shared_folder(url: str, runtime: Runtime) -> None:
+    """Warn if a store that several machines share is a folder whose mount is unfit for that."""
+    folder = folder_of(url)
+    if folder:
+        await runtime.threads.run(warn_if_names_are_cached, folder)
 
 
 async def check_conditional_writes(store: BlobStore, runtime: Runtime) -> None:

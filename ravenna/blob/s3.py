@@ -20,9 +20,11 @@ from ravenna.blob.cloud import (
     CloudStore,
     Page,
     ReadResult,
+    UploadTimedOut,
+    part_bytes_for,
     unavailable,
 )
-from ravenna.blob.faults import ConditionFailed, Fault, fault_of_network, fault_of_response
+from ravenna.blob.faults import ConditionFailed, Fault, StoodStill, fault_of_network, fault_of_response
 from ravenna.blob.store import BlobInfo
 from ravenna.errors import InvalidArgument
 from ravenna.runtime import Runtime
@@ -39,6 +41,8 @@ _CREDENTIAL_SERVICES = re.compile(
 )
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 _ENDPOINT = re.compile(r"https?://[\w.:\[\]-]+[\w./-]*")
+# AWS keeps these endings for directory buckets, and for their access points.
+_DIRECTORY_BUCKET_SUFFIXES = ("--x-s3", "--xa-s3")
 
 
 class S3Store(CloudStore):
@@ -46,12 +50,25 @@ class S3Store(CloudStore):
 
     def __init__(self, bucket: str, prefix: str, runtime: Runtime) -> None:
         super().__init__(prefix, runtime)
-        timeout = timedelta(seconds=runtime.limits.stores.blob_seconds)
+        if bucket.endswith(_DIRECTORY_BUCKET_SUFFIXES):
+            raise InvalidArgument(
+                f"{bucket} is an S3 Express directory bucket, which does not list its keys in order; "
+                "give --blob a general purpose bucket"
+            )
+        self._bucket = bucket
         self._client = _new_client(bucket, options={}, retries={"max_retries": 0})
-        # Only obstore can send one part of an upload again. It has time to, after one that hung.
-        self._uploader = _new_client(
-            bucket, options={"read_timeout": timeout}, retries={"retry_timeout": 1.5 * timeout}
+        self._uploader = self._new_uploader(PIECE_BYTES)
+
+    def _new_uploader(self, part_bytes: int) -> obstore.store.S3Store:
+        """Make a client for multipart uploads. It has its own retries, since only it can repeat one part."""
+        timeout = timedelta(seconds=self._seconds_for(part_bytes))
+        return _new_client(
+            self._bucket, options={"read_timeout": timeout}, retries={"retry_timeout": 1.5 * timeout}
         )
+
+    def _seconds_for(self, part_bytes: int) -> float:
+        """How long one try to send a part may take."""
+        return self._runtime.limits.stores.blob_seconds * part_bytes / PIECE_BYTES
 
     async def _put(self, name: str, data: bytes) -> None:
         with _as_faults():
@@ -75,7 +92,11 @@ class S3Store(CloudStore):
         the next piece is the only sign of progress.
         """
         loop = asyncio.get_running_loop()
-        piece_seconds = self._runtime.limits.stores.blob_seconds
+        part_bytes = part_bytes_for(size_bytes)
+        uploader = self._uploader
+        if part_bytes > PIECE_BYTES:
+            uploader = await self._runtime.threads.run(self._new_uploader, part_bytes)
+        piece_seconds = 2 * self._seconds_for(part_bytes)  # for a try that hangs, and the one after it
         is_caller_waiting = True
         input_error: Exception | None = None
 
@@ -104,9 +125,11 @@ class S3Store(CloudStore):
             """Returns its failure rather than raise it, since the caller may have gone."""
             try:
                 with _as_faults():
-                    await self._uploader.put_async(
-                        name, timed_pieces(), chunk_size=PIECE_BYTES, max_concurrency=PIECES_AT_ONCE
+                    await uploader.put_async(
+                        name, timed_pieces(), chunk_size=part_bytes, max_concurrency=PIECES_AT_ONCE
                     )
+            except StoodStill as fault:  # Obstore repeats no 400, and has no call to send a single part.
+                return UploadTimedOut(str(unavailable(WRITE, str(fault))))
             except Fault as fault:
                 return unavailable(WRITE, str(fault))
             return None

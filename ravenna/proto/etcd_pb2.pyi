@@ -168,6 +168,12 @@ class AlarmRequest(_message.Message):
     kind: AlarmKind
     def __init__(self, action: _Optional[_Union[AlarmRequest.Action, str]] = ..., member_id: _Optional[int] = ..., kind: _Optional[_Union[AlarmKind, str]] = ...) -> None: ...
 
+class MemberStatus(_message.Message):
+    __slots__ = ("version",)
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    def __init__(self, version: _Optional[str] = ...) -> None: ...
+
 class Alarms(_message.Message):
     __slots__ = ("raised",)
     RAISED_FIELD_NUMBER: _ClassVar[int]

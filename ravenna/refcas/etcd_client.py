@@ -9,6 +9,7 @@ import asyncio
 import math
 import re
 import ssl
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -108,18 +109,19 @@ class EtcdClient:
         self._search: asyncio.Task[RavennaError | None] | None = None
         # By address, why each member was last found unusable.
         self._causes = {_ENDPOINT.sub(r"\1", endpoint): SILENT.cause for endpoint in access.endpoints}
-        # How long the next try may take: for a read under False, and for a write under True.
-        self._timeout_seconds = {False: _TIMEOUT_SECONDS_MIN, True: _TIMEOUT_SECONDS_MIN}
+        # How long the next try may take, by method and by whether it writes. They are kept apart so that the
+        # quick login between two tries of a slow write does not take back the time that the write was given.
+        self._timeout_seconds: dict[tuple[str, bool], float] = defaultdict(lambda: _TIMEOUT_SECONDS_MIN)
         self._full = False  # whether etcd last said that it is over its quota
         self._closed = False
 
-    def members(self) -> list["EtcdClient"]:
-        """Make a new client for each endpoint alone, in an order that all nodes share. Close each."""
+    def members(self) -> dict[str, "EtcdClient"]:
+        """Make a new client for each address alone, in an order that all nodes share. Close each."""
         scheme = "https://" if self._access.tls else ""
-        return [
-            EtcdClient(replace(self._access, endpoints=(scheme + address,)), self.runtime)
+        return {
+            address: EtcdClient(replace(self._access, endpoints=(scheme + address,)), self.runtime)
             for address in sorted(self._causes)
-        ]
+        }
 
     async def close(self) -> None:
         """Close all connections. Later calls raise `Unavailable`."""
@@ -201,14 +203,15 @@ class EtcdClient:
         """
         now = asyncio.get_running_loop().time
         began = now()
-        seconds = min(self._timeout_seconds[writes], deadline - began)
+        kind = (method, writes)
+        seconds = min(self._timeout_seconds[kind], deadline - began)
         try:
             reply = await self._send(session, method, request, reply_type, seconds)
         except _Failed as failed:
             if failed.fault is SILENT:
-                self._timeout_seconds[writes] = max(self._timeout_seconds[writes], 2 * (now() - began))
+                self._timeout_seconds[kind] = max(self._timeout_seconds[kind], 2 * (now() - began))
             raise
-        self._timeout_seconds[writes] = max(_TIMEOUT_SECONDS_MIN, 2 * (now() - began))
+        self._timeout_seconds[kind] = max(_TIMEOUT_SECONDS_MIN, 2 * (now() - began))
         return reply
 
     async def _send(

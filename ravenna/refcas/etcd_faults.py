@@ -27,7 +27,7 @@ class Fault(NamedTuple):
 
 SILENT = Fault(FaultKind.LOST, "it does not answer")
 AUTH_OFF = Fault(FaultKind.REFUSED, "authentication is not enabled")
-DENIED = Fault(FaultKind.REFUSED, "permission denied: its user must be able to read and write ravenna/")
+DENIED = Fault(FaultKind.REFUSED, "permission denied: give its user the root role")
 NO_SUCH_REVISION = Fault(FaultKind.REFUSED, "it does not hold that revision")
 
 # The keys of these two tables are looked for in the lower-cased message. The first that is found counts.

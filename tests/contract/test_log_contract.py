@@ -8,7 +8,7 @@ import pytest
 
 from ravenna.errors import Unavailable
 from ravenna.refcas.etcd import EtcdLog
-from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
+from ravenna.refcas.etcd_client import EtcdClient
 from ravenna.refcas.logstore import KEYS_MAX, AppendResult, Head, Swap
 from ravenna.refcas.sqlite import SqliteLog
 from ravenna.runtime import Runtime, ThreadPool
@@ -33,7 +33,7 @@ def memory_store():
 @pytest.fixture
 async def etcd_store(tmp_path):
     with EtcdCluster(tmp_path) as cluster:
-        client = EtcdClient(EtcdAccess(tuple(cluster.endpoints)), Runtime(InlineThreads()))
+        client = EtcdClient(cluster.access, Runtime(InlineThreads()))
         yield EtcdLog(client)
         await client.close()
 

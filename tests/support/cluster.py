@@ -8,7 +8,7 @@ from ravenna.client import RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
 from ravenna.services.cluster.keys import derive_identity
-from tests.support.etcd import EtcdCluster
+from tests.support.etcd import USER, EtcdCluster
 from tests.support.ports import free_port
 from tests.support.server import RAVENNA, Server, run, until
 
@@ -23,7 +23,7 @@ class Cluster:
     no traceback. With a `network`, all that nodes and members of etcd say to each other passes through it.
     """
 
-    def __init__(self, folder, members=1, blob=None, env=None, network=None, etcd_flags=()):
+    def __init__(self, folder, members=1, blob=None, env=None, network=None, etcd_flags=(), etcd_auth=True):
         self.folder = folder
         self.nodes = []
         self._network = network
@@ -35,6 +35,7 @@ class Cluster:
             members,
             etcd_flags,
             advertise=lambda member: f"http://{self._address_of(member.peer_port)}",
+            auth=etcd_auth,
         )
         self.endpoints = ",".join(self._address_of(member.client_port) for member in self.etcd.members)
 
@@ -64,7 +65,7 @@ class Cluster:
     @property
     def stores(self):
         """The flags that name its stores."""
-        return ["--etcd", self.endpoints, "--blob", self.blob]
+        return ["--etcd", self.endpoints, "--etcd-user", USER, "--blob", self.blob]
 
     def add(self, *roles, flags=(), env=None, compactors=1, limits=None):
         """Start a node for each comma-separated list of roles, or one with all roles, and return them.

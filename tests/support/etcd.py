@@ -1,17 +1,23 @@
-"""Real etcd members on loopback."""
+"""Real etcd members on loopback, with authentication on and the user that the manual asks for."""
 
 import platform
 import shutil
 import subprocess
+from base64 import b64encode
 from contextlib import suppress
+from functools import partial
 
 import pytest
 import urllib3
 
 from ravenna.errors import OutcomeUnknown, Unavailable
+from ravenna.refcas.etcd_client import EtcdAccess
 from tests.support.ports import free_port
 from tests.support.programs import program
-from tests.support.server import until
+from tests.support.server import ENV, until
+
+USER = "ravenna"
+LOGIN = {"user": USER, "password": ENV["RAVENNA_ETCD_PASSWORD"]}
 
 
 class EtcdMember:
@@ -73,13 +79,16 @@ class EtcdMember:
 class EtcdCluster:
     """The members of one etcd cluster, which run while it is entered.
 
-    `advertise(member)` gives the URL at which its peers are to reach a member, such as a proxy's.
+    `advertise(member)` gives the URL at which its peers are to reach a member, such as a proxy's. Without
+    `auth`, it asks no one for a password.
     """
 
-    def __init__(self, folder, members=1, flags=(), advertise=None):
+    def __init__(self, folder, members=1, flags=(), advertise=None, auth=True):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
-        self.flags = list(flags)
+        self.flags = ["--bcrypt-cost=4", *flags]  # Logins are cheapest so.
+        self._auth = auth
+        self._has_users = False
         self.scheme = "https" if any(flag.startswith("--cert-file") for flag in self.flags) else "http"
         if members == 1:  # It elects itself sooner so. Any faster, and its ticks would cost much CPU.
             self.flags[:0] = ["--heartbeat-interval=40", "--election-timeout=200"]
@@ -102,6 +111,8 @@ class EtcdCluster:
                 if not member.running:
                     member.start()
             self.wait()
+            if self._auth and not self._has_users:
+                self.turn_auth_on()
         except BaseException:
             self.stop()
             raise
@@ -116,6 +127,52 @@ class EtcdCluster:
             return all(member.metric("etcd_server_has_leader ") for member in self.members)
 
         until(ready)
+
+    @property
+    def access(self):
+        """The `EtcdAccess` with which a node would reach it."""
+        return EtcdAccess(tuple(self.endpoints), **LOGIN)
+
+    def ask(self, path, **body):
+        """Administer it through its JSON gateway, as root, and return the reply."""
+        headers = {}
+        if self._has_users:
+            login = self._post("auth/authenticate", {"name": "root", "password": "root-secret"})
+            headers["Authorization"] = login.json()["token"]
+        reply = self._post(path, body, headers)
+        assert reply.status == 200, reply.data
+        return reply.json()
+
+    def turn_auth_on(self):
+        """Make the users root and `USER`, both with the root role, and then require a login."""
+        steps = [("auth/role/add", {"name": "root"})]
+        for name, password in ("root", "root-secret"), (USER, LOGIN["password"]):
+            steps.append(("auth/user/add", {"name": name, "password": password}))
+            steps.append(("auth/user/grant", {"user": name, "role": "root"}))
+        steps.append(("auth/enable", {}))
+
+        def is_done(path, body):
+            reply = self._post(path, body)
+            # An election can fail a step, even one that has taken effect.
+            return reply.status == 200 or b"already exists" in reply.data or b"name is empty" in reply.data
+
+        for step in steps:
+            until(partial(is_done, *step))
+        self._has_users = True
+
+    def add_user(self, name, may_use_keys):
+        """Make a user without the root role, whose password is NAME-secret."""
+        self.ask("auth/user/add", name=name, password=f"{name}-secret")
+        self.ask("auth/role/add", name=name)
+        self.ask("auth/user/grant", user=name, role=name)
+        if may_use_keys:
+            keys = {"key": b64encode(b"ravenna/").decode(), "range_end": b64encode(b"ravenna0").decode()}
+            self.ask("auth/role/grant", name=name, perm={"permType": "READWRITE", **keys})
+
+    def _post(self, path, body, headers=None):
+        url = f"http://{self.endpoints[0]}/v3/{path}"
+        with urllib3.PoolManager(timeout=60) as http:
+            return http.request("POST", url, json=body, headers=headers)
 
     def stop(self):
         """Kill every member."""
@@ -136,6 +193,7 @@ class EtcdCluster:
         self.stop()
         for member in self.members:
             shutil.rmtree(member.data)
+        self._has_users = False
         self.start()
 
 

@@ -31,6 +31,7 @@ ENV = {
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_CONFIG_GLOBAL": str(Path(__file__).with_name("gitconfig")),
     "GIT_TERMINAL_PROMPT": "0",
+    "RAVENNA_ETCD_PASSWORD": "ravenna-secret",  # of the user that etcd.py makes
 }
 
 

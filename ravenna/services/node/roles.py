@@ -223,17 +223,18 @@ class Roles:
 
         async def archive() -> None:
             if self._is_leader():
-                try:
-                    await refcas.archive()
-                finally:
-                    if isinstance(log_store, EtcdLog):
-                        await log_store.compact_history()
+                await refcas.archive()
+
+        async def compact_etcd() -> None:
+            if self._is_leader() and isinstance(log_store, EtcdLog):
+                await log_store.compact_history()
 
         async def advance_census() -> None:
             if self._is_leader():
                 await census.advance(log_store, self._runtime)
 
         self._every(limits.refcas.archive_interval_seconds, "archive", archive)
+        self._every(limits.refcas.archive_interval_seconds, "compact_etcd", compact_etcd)
         self._every(limits.refcas.archive_interval_seconds, "census", advance_census, at_once=False)
         self._every(limits.node.repository_idle_seconds, "drop_idle", refcas.drop_idle)
 

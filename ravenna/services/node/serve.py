@@ -13,7 +13,7 @@ from contextlib import AsyncExitStack, closing, suppress
 import uvloop
 
 from ravenna import __version__
-from ravenna.blob import open_store
+from ravenna.blob import check_shared_folder, open_store
 from ravenna.git.process import GitProcess
 from ravenna.layout import TOKEN_FILE, default_data_folder
 from ravenna.packs.check import compiled
@@ -177,6 +177,8 @@ async def _open_environment(settings: Settings, stack: AsyncExitStack) -> Enviro
     threads = stack.enter_context(closing(ThreadPool(_THREADS, "work")))
     runtime = Runtime(threads, limits)
     blobs = await stack.enter_async_context(open_store(settings.blob_url, runtime))
+    if settings.etcd or settings.join:
+        await check_shared_folder(settings.blob_url, runtime)
     log_store = None
     if not settings.join:
         log_store = await stack.enter_async_context(open_log(settings.etcd or settings.options.data, runtime))

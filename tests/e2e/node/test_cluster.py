@@ -15,14 +15,14 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from ravenna.client import Conflict, NotFound, Unavailable
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
-from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.runtime import Runtime
 from ravenna.services.cluster import frames
 from ravenna.services.node.stores import open_log
 from tests.support import packs
 from tests.support.clouds import Azurite, Minio
 from tests.support.cluster import ALL, Cluster
-from tests.support.etcd import fill
+from tests.support.etcd import USER, fill
+from tests.support.etcd_release import EtcdRelease
 from tests.support.memory import InlineThreads
 from tests.support.server import Work, refusal, run, until
 
@@ -224,7 +224,7 @@ def test_nodes_use_tls_and_a_secret_of_their_own(cluster, name, work, tmp_path):
 
 def test_a_node_refuses_stores_that_are_not_a_pair_and_settings_that_cannot_work(cluster, tmp_path):
     cluster.add()
-    etcd, data = ["--etcd", cluster.endpoints], tmp_path / "data"
+    etcd, data = ["--etcd", cluster.endpoints, "--etcd-user", USER], tmp_path / "data"
     assert "the blob store is empty" in refusal(data, *etcd, "--blob", (tmp_path / "other").as_uri())
     assert "the log is empty" in refusal(data, "--blob", cluster.blob)
     assert "'cache' is not a role" in refusal(data, *cluster.stores, "--roles", "frontend,cache")
@@ -296,13 +296,26 @@ def test_a_running_node_exits_if_etcd_goes_back_to_an_old_copy(cluster, name, wo
 
 
 async def test_a_node_starts_on_a_full_etcd_and_mends_it_though_its_keeper_is_dead(tmp_path, name):
-    with Cluster(tmp_path, etcd_flags=[f"--quota-backend-bytes={4 * 2**20}"]) as cluster:
+    cluster = Cluster(tmp_path, etcd_flags=[f"--quota-backend-bytes={4 * 2**20}"])
+    with EtcdRelease(cluster.etcd.members[0]) as current, cluster:
+        cluster.endpoints = current.endpoint
         cluster.add("refcas")[0].kill()
-        async with open_log(EtcdAccess((cluster.endpoints,)), Runtime(InlineThreads())) as log:
+        async with open_log(cluster.etcd.access, Runtime(InlineThreads())) as log:
             await fill(log)
         [node] = cluster.add(ALL, limits={"archive_interval_seconds": 3600})
         until(lambda: node.request("GET", "/readyz").status == 200)
         assert node.client.create_repository(name).version == 1
+
+
+def test_a_node_that_may_not_compact_etcd_says_so_at_once(tmp_path):
+    cluster = Cluster(tmp_path)
+    with EtcdRelease(cluster.etcd.members[0]) as current, cluster:
+        cluster.endpoints = current.endpoint
+        cluster.etcd.add_user("limited", may_use_keys=True)
+        login = {"flags": ["--etcd-user", "limited"], "env": {"RAVENNA_ETCD_PASSWORD": "limited-secret"}}
+        [node] = cluster.add(ALL, limits={"archive_interval_seconds": 0.2}, **login)
+        until(lambda: "give its user the root role" in str(node.logs()))
+        assert node.metric('ravenna_background_failures_total{job="compact_etcd"}') >= 1
 
 
 def test_a_merge_reaches_the_replica_that_showed_the_conflict(cluster, name):

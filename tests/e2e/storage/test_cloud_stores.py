@@ -196,6 +196,74 @@ async def test_a_transfer_may_outlast_the_deadline_while_it_makes_progress(relay
     assert await store.get("a/big") == BIG
 
 
+async def test_a_request_that_hangs_is_sent_again(relay, connect):
+    store = await connect(relay.url, relay.env, seconds=4)
+    relay.once(hang)
+    assert await store.create("a/b", b"data")
+    relay.once(hang)
+    assert await store.get("a/b") == b"data"
+
+
+async def test_a_write_whose_reply_hangs_still_knows_that_it_won(relay, connect):
+    async def land_and_hang(line, ask):
+        await ask()
+        await hang(line, ask)
+
+    relay.once(land_and_hang)
+    assert await (await connect(relay.url, relay.env, seconds=4)).create("a/b", b"data")
+
+
+async def test_a_store_that_has_proved_slow_is_not_taken_to_hang_again(relay, connect):
+    async def slowly(line, ask):
+        await asyncio.sleep(1.1)
+        return await ask()
+
+    store, relay.hook = await connect(relay.url, relay.env, seconds=4), slowly
+    await store.delete("a/first")
+    await store.delete("a/second")
+    assert len([line for line in relay.requests if "second" in line]) == 1
+
+
+async def test_a_part_that_hangs_is_sent_again(relay, connect):
+    store = await connect(relay.url, relay.env, seconds=3)
+    relay.once(hang, PART)
+    await store.upload("a/big", [BIG[: PIECE_BYTES + 1]])
+    assert await store.size("a/big") == PIECE_BYTES + 1
+
+
+async def test_an_upload_survives_a_part_that_the_store_ends_as_idle(cloud, store, relay):
+    relay.once(answer(error_reply(400, "RequestTimeout")), PART)
+    await store.upload("a/big", [BIG[: PIECE_BYTES + 1]])
+    assert relay.hook is None
+    assert await store.get("a/big") == BIG[: PIECE_BYTES + 1]
+    if cloud.scheme == "s3":  # The first attempt's parts are not left behind.
+        assert [line for line in relay.requests if re.match("DELETE .*uploadId=", line)]
+
+
+async def test_an_upload_is_not_started_again_for_ever(minio, connect):
+    async def end_as_idle(line, ask):
+        return error_reply(400, "RequestTimeout") if re.search(PART, line) else await ask()
+
+    async with Relay(minio.port).running() as relay:
+        relay.hook = end_as_idle
+        store = await connect(minio.new_url(), minio.env_for(relay.port, minio.secret))
+        await failure(store.upload("a/big", [BIG[: PIECE_BYTES + 1]]), "400 RequestTimeout")
+    assert len([line for line in relay.requests if re.match(r"POST .*\?uploads", line)]) == 3
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_parts_grow_so_that_there_are_never_too_many(store, relay, monkeypatch, streamed):
+    async def chunks():
+        for start in range(0, len(data), PIECE_BYTES):
+            yield data[start : start + PIECE_BYTES]
+
+    monkeypatch.setattr("ravenna.blob.cloud._PARTS_MAX", 2)
+    data = BIG[: 2 * PIECE_BYTES + 3]
+    await (store.upload_stream("a/big", chunks(), len(data)) if streamed else store.upload("a/big", [data]))
+    assert len([line for line in relay.requests if re.search(PART, line)]) == 2
+    assert await store.get("a/big") == data
+
+
 async def test_an_upload_that_stalls_fails_and_leaves_no_blob(store, relay, connect):
     async def stall(line, ask):
         return await (hang(line, ask) if re.search(PART, line) else ask())

@@ -3,12 +3,10 @@
 import asyncio
 import os
 import signal
-from base64 import b64encode
 from contextlib import ExitStack, asynccontextmanager, suppress
 
 import pytest
 import trustme
-import urllib3
 
 from ravenna.errors import FailedPrecondition, OutcomeUnknown, Unavailable
 from ravenna.limits import Limits
@@ -18,10 +16,12 @@ from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
 from ravenna.refcas.logstore import AppendResult, Head, Swap
 from ravenna.runtime import Runtime
 from ravenna.units import MIB
-from tests.support.etcd import EtcdCluster, fill
+from tests.support.etcd import LOGIN, EtcdCluster, fill
+from tests.support.etcd_release import EtcdRelease
 from tests.support.memory import InlineThreads, Intercepted
 from tests.support.ports import free_port
-from tests.support.server import until
+from tests.support.programs import program
+from tests.support.server import run, until
 
 # Calls that must succeed get time for a busy machine, and those that must fail get little.
 PATIENT, HASTY = Limits().replace(etcd_seconds=60), Limits().replace(etcd_seconds=1)
@@ -30,7 +30,14 @@ PATIENT, HASTY = Limits().replace(etcd_seconds=60), Limits().replace(etcd_second
 @pytest.fixture
 def start_etcd(tmp_path):
     with ExitStack() as stack:
-        yield lambda *flags, members=1: stack.enter_context(EtcdCluster(tmp_path / "etcd", members, flags))
+        yield lambda *flags, **more: stack.enter_context(EtcdCluster(tmp_path / "etcd", flags=flags, **more))
+
+
+@pytest.fixture
+def as_release():
+    """Puts an `EtcdRelease` before a member."""
+    with ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(EtcdRelease(*arguments))
 
 
 @pytest.fixture
@@ -39,6 +46,7 @@ async def connect():
     clients = []
 
     def connect(endpoints, limits=PATIENT, **access):
+        access = LOGIN | access
         clients.append(EtcdClient(EtcdAccess(tuple(endpoints), **access), Runtime(InlineThreads(), limits)))
         client = Intercepted(clients[-1])
         log = EtcdLog(client)
@@ -55,14 +63,6 @@ async def eventually(call):
         while True:
             with suppress(Unavailable):
                 return await call()
-
-
-def ask(cluster, path, **body):
-    """Administer etcd through its JSON gateway."""
-    url = f"http://{cluster.endpoints[0]}/v3/{path}"
-    reply = urllib3.request("POST", url, json=body, timeout=60)
-    assert reply.status == 200, reply.data
-    return reply.json()
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "paused"])
@@ -274,6 +274,7 @@ async def test_tls_with_client_certificates(start_etcd, connect, tmp_path):
         f"--key-file={tmp_path}/server",
         f"--trusted-ca-file={tmp_path}/ca",
         "--client-cert-auth",
+        auth=False,
     )
 
     def head(limits, **changes):
@@ -297,30 +298,20 @@ async def test_tls_with_client_certificates(start_etcd, connect, tmp_path):
     await asyncio.gather(*map(fails, failures))
 
 
-def turn_auth_on(cluster):
-    """Adds root, and node, who may use only Ravenna's keys, and guest, who may use none."""
-    for name in "root", "node", "guest":
-        ask(cluster, "auth/user/add", name=name, password=f"{name}-secret")
-        ask(cluster, "auth/role/add", name=name)
-        ask(cluster, "auth/user/grant", user=name, role=name)
-    keys = {"key": b64encode(b"ravenna/").decode(), "range_end": b64encode(b"ravenna0").decode()}
-    ask(cluster, "auth/role/grant", name="node", perm={"permType": "READWRITE", **keys})
-    ask(cluster, "auth/enable")
-
-
 async def test_passwords_and_an_expired_token(start_etcd, connect):
-    cluster = start_etcd("--auth-token-ttl=1", "--bcrypt-cost=4")
-    log = connect(cluster.endpoints, user="node", password="node-secret")
+    cluster = start_etcd("--auth-token-ttl=1", auth=False)
+    log = connect(cluster.endpoints)
     assert await log.append("a", 0, 1, b"before") is AppendResult.DONE
-    turn_auth_on(cluster)
+    cluster.ask("auth/user/add", name="guest", password="guest-secret")
+    cluster.turn_auth_on()
     assert await log.append("a", 1, 2, b"after") is AppendResult.DONE
     until(lambda: "deleted a simple token" in cluster.members[0].log.read_text())
     assert await log.append("a", 1, 2, b"after") is AppendResult.HEAD_MOVED  # So the first try left no doubt.
     assert await log.trim("a", Head(), 2, b"")
 
     for cause, login in {
-        "the password is wrong": {"user": "node", "password": "wrong-secret"},
-        "needs a user name": {},
+        "the password is wrong": {"password": "wrong-secret"},
+        "needs a user name": {"user": ""},
         "permission denied": {"user": "guest", "password": "guest-secret"},
     }.items():
         with pytest.raises(FailedPrecondition, match=cause) as raised:
@@ -338,18 +329,20 @@ async def test_history_is_compacted_once_it_is_old(start_etcd, connect):
     for version in 1, 2:
         await keeping.append("a", version - 1, version, b"r")
         await keeping.compact_history()
-    assert ask(cluster, "kv/range", key="AA==", revision=1)
+    assert cluster.ask("kv/range", key="AA==", revision=1)
     await asyncio.gather(*(log.compact_history() for log in eager))
     with pytest.raises(AssertionError, match="has been compacted"):
-        ask(cluster, "kv/range", key="AA==", revision=2)
+        cluster.ask("kv/range", key="AA==", revision=2)
     assert await keeping.read("a", 0, 9) == [b"r", b"r"]
 
 
-async def test_a_full_etcd_recovers(start_etcd, connect):
+async def test_a_full_etcd_recovers(start_etcd, as_release, connect):
     cluster = start_etcd(f"--quota-backend-bytes={8 * MIB}", members=3)
-    log, *others = (connect(cluster.endpoints) for _ in range(3))
+    current = [as_release(member).endpoint for member in cluster.members]
+    log = connect(cluster.endpoints)
+    first, *others = (connect(current) for _ in range(3))
     await log.append("kept", 0, 1, b"r")
-    for nodes in [log], others:
+    for nodes in [first], others:
         await fill(log)
         await asyncio.gather(*(node.compact_history() for node in nodes))
         assert not (await log.client.call("Maintenance/Alarm", pb.AlarmRequest(), pb.Alarms)).raised
@@ -358,14 +351,44 @@ async def test_a_full_etcd_recovers(start_etcd, connect):
     assert await log.read("kept", 0, 9) == [b"r"]
 
 
-async def test_recovery_needs_the_root_role(start_etcd, connect):
-    cluster = start_etcd(f"--quota-backend-bytes={4 * MIB}", "--bcrypt-cost=4")
-    turn_auth_on(cluster)
-    log, root = (
-        connect(cluster.endpoints, user=name, password=f"{name}-secret") for name in ("node", "root")
-    )
-    await fill(log)
-    with pytest.raises(FailedPrecondition, match="root role"):
+async def test_current_etcd_is_compacted_by_the_documented_user_and_a_lesser_one_is_told_at_once(
+    start_etcd, as_release, connect
+):
+    cluster = start_etcd()
+    cluster.add_user("limited", may_use_keys=True)
+    current = [as_release(cluster.members[0]).endpoint]
+    limited = connect(current, user="limited", password="limited-secret")
+    for version in 1, 2:
+        assert await limited.append("a", version - 1, version, b"r") is AppendResult.DONE
+        with pytest.raises(FailedPrecondition, match="give its user the root role"):
+            await limited.compact_history()  # No revision is old yet.
+
+    await connect(current, PATIENT.replace(etcd_history_seconds=0)).compact_history()
+    with pytest.raises(AssertionError, match="has been compacted"):
+        cluster.ask("kv/range", key="AA==", revision=2)
+
+
+async def test_a_release_that_could_corrupt_its_data_is_not_defragmented_until_it_is_upgraded(
+    start_etcd, as_release, connect, caplog
+):
+    cluster = start_etcd(f"--quota-backend-bytes={4 * MIB}")
+    member = as_release(cluster.members[0], "3.5.21")
+    log = connect([member.endpoint])
+    for _ in range(2):
         await log.compact_history()
-    await root.compact_history()
+    assert caplog.text.count("cannot be defragmented safely") == 1
+
+    await fill(connect(cluster.endpoints))
+    with pytest.raises(FailedPrecondition, match=rf"{member.endpoint} has 3\.5\.21.*upgrade.*alarm disarm"):
+        await log.compact_history()
+    assert "Maintenance/Defragment" not in member.calls
+
+    member.version = "3.5.23"
+    await log.compact_history()
     assert await log.append("b", 0, 1, b"accepted") is AppendResult.DONE
+
+
+async def test_the_version_is_read_from_a_real_member(start_etcd, connect):
+    log = connect(start_etcd().endpoints)
+    status = await log.client.call("Maintenance/Status", pb.Empty(), pb.MemberStatus)
+    assert f"etcd Version: {status.version}\n".encode() in run(program("etcd"), "--version").stdout

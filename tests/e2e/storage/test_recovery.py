@@ -9,7 +9,6 @@ from datetime import datetime
 
 import pytest
 
-from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.services.node.offline import run_move
 from tests.support.cluster import ALL, Cluster
 from tests.support.server import ENV, RAVENNA, Work, refusal, run, until
@@ -144,7 +143,7 @@ async def test_a_move_in_place_that_is_cut_short_can_start_over_with_another_etc
 
     with Cluster(tmp_path / "cluster", blob=(laptop.data / "blobs").as_uri()) as cluster:
         with pytest.raises(InterruptedError):
-            await run_move(laptop.data, None, EtcdAccess((cluster.endpoints,)), cluster.blob, report)
+            await run_move(laptop.data, None, cluster.etcd.access, cluster.blob, report)
         cluster.etcd.wipe()
         cluster.command("move", "--data", laptop.data)
         assert cluster.add()[0].refs("a/kept") == {MAIN: laptop.first}

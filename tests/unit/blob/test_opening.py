@@ -1,11 +1,17 @@
 """How a blob store is chosen and opened from its URL and the environment."""
 
 import sys
+import tomllib
+from importlib.metadata import version
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from ravenna.blob import azure
+from ravenna.blob.cloud import PIECE_BYTES, part_bytes_for
 from ravenna.errors import InvalidArgument
+from ravenna.units import GIB, MIB
 from tests.support.clouds import BUCKET
 from tests.support.server import ROOT, run
 
@@ -60,3 +66,23 @@ async def test_bad_variables_are_named_before_any_request(connect, scheme, env, 
     with pytest.raises(InvalidArgument, match=named) as caught:
         await connect(f"{scheme}://{BUCKET}", env)
     assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("bucket", ["code--usw2-az1--x-s3", "code--usw2-az1--xa-s3"])
+async def test_a_directory_bucket_is_refused_before_any_request(connect, bucket):
+    with pytest.raises(InvalidArgument, match=r"S3 Express.*general purpose"):
+        await connect(f"s3://{bucket}/prefix", S3_ENV)
+
+
+@pytest.mark.parametrize("size_bytes", [50_000 * MIB + 1, 300 * GIB, 5 * 1024 * GIB])
+def test_the_parts_of_a_huge_blob_are_within_the_limits_of_s3(size_bytes):
+    assert PIECE_BYTES < part_bytes_for(size_bytes) <= 5 * GIB
+    assert len(range(0, size_bytes, part_bytes_for(size_bytes))) <= 10_000
+
+
+def test_no_obstore_is_allowed_beyond_the_line_whose_error_texts_are_tested():
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    [allowed] = [each.specifier for each in map(Requirement, dependencies) if each.name == "obstore"]
+    tested = Version(version("obstore"))
+    assert tested in allowed
+    assert f"{tested.major}.{tested.minor + 1}" not in allowed
