@@ -936,6 +936,16 @@ class CompactorLimits:
     scrub_wait_seconds: float = 60.0
     # The problems that one such call reports. Further ones are left out.
     problems_max: int = 1000
+    # The blobs of one repository that a backup copies at once.
+    backup_blobs_at_once: int = 4
+    # How often a backup turns to a newer version of a repository that is being collected. Then it fails.
+    backup_tries_max: int = 32
+    # How long a backup that has died keeps others out of its bucket.
+    backup_lease_seconds: float = 30.0
+    # How long a start waits for its check for missing packs. Then the check goes on while the node serves.
+    missing_packs_wait_seconds: float = 20.0
+    # Between looks at a repository in which that check has found packs missing.
+    missing_packs_recheck_seconds: float = 2.0
 
 
 # In each pair, the first must not exceed the second.

@@ -201,8 +201,8 @@ class CloudStore(ABC):
         await self._with_retries("delete from", delete_if_there)
 
     async def list(self, folder: str) -> AsyncIterator[BlobInfo]:
-        """List the blobs under a prefix, a page at a time. Each page has a deadline of its own."""
-        name_prefix = f"{self._prefix}{folder}/"
+        """List the blobs under a prefix, or with "" all of them, in pages that have a deadline each."""
+        name_prefix = f"{self._prefix}{folder}/" if folder else self._prefix
         marker = None
         while True:
             page = await self._with_retries("list", partial(self._list, name_prefix, marker))

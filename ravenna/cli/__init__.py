@@ -28,7 +28,7 @@ from ravenna.cli.cluster import cluster, top
 from ravenna.cli.events import history, watch
 from ravenna.cli.hooks import hook
 from ravenna.cli.login import git_credential, login, logout, whoami
-from ravenna.cli.maintenance import compact, fsck, gc
+from ravenna.cli.maintenance import backup, compact, fsck, gc
 from ravenna.cli.mirror import mirror
 from ravenna.cli.overlaps import overlaps
 from ravenna.cli.purge import purge
@@ -60,6 +60,7 @@ _INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has 
         purge,
         fsck,
         cluster,
+        backup,
         move,
         restore,
         login,

@@ -1,7 +1,10 @@
-"""`ravenna compact`, `ravenna gc` and `ravenna fsck`. Progress goes to stderr."""
+"""`ravenna compact`, `ravenna gc`, `ravenna fsck` and `ravenna backup`. Progress goes to stderr."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
@@ -50,6 +53,41 @@ def fsck(client: Client, name: str) -> Result:
         result,
         f"{name} is sound at version {result.version}: {result.objects} objects in {result.packs} packs",
     )
+
+
+@click.command()
+@click.argument("destination")
+@click.option("--recheck", is_flag=True, help="Also read back what earlier runs copied, and repair it.")
+@client_command
+def backup(client: Client, destination: str, recheck: bool) -> Result:
+    """Back up a running server or cluster, copying only what is new. It needs the admin token.
+
+    DESTINATION is a folder on the server's machine, s3://BUCKET/PREFIX or az://CONTAINER/PREFIX. A folder
+    starts with `ravenna serve --data`, and a bucket after `ravenna restore`.
+    """
+    is_path = destination.strip() and "://" not in destination
+    if is_path and _is_on_this_machine(client.url):
+        destination = str(Path(destination).expanduser().absolute())
+    with _progress() as show:
+        result = client.backup(destination, recheck=recheck, on_progress=show)
+    done = result.backup
+    problems = list(result.problems)
+    lines = [
+        f"Backed up {done.repositories} repositories, of {size_text(done.bytes)}, to {done.destination}, "
+        f"from the node {done.node}.",
+        f"Copied and verified {done.copied_blobs} blobs, of {size_text(done.copied_bytes)}, "
+        f"and deleted {done.deleted_blobs}.",
+        *(problems or [f"It holds every write from before {done.start_time}."]),
+    ]
+    failure = f"the backup is not whole: {problems[0]}" if problems else None
+    return Result({**fields_of(done), "problems": problems}, "\n".join(lines), failure)
+
+
+def _is_on_this_machine(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def _before_and_after(name: str, result: MaintenanceResult) -> Result:

@@ -61,12 +61,17 @@ def move(config: "Config", from_blob: str | None, as_json: bool) -> None:
 @click.option(
     "--skip-damaged", is_flag=True, help="Finish without the repositories whose archives are damaged."
 )
+@click.option(
+    "--roll-back",
+    is_flag=True,
+    help="Take each damaged repository back to its newest whole version, for good.",
+)
 @json_option
-def restore(config: "Config", yes: bool, skip_damaged: bool, as_json: bool) -> None:
-    """Rebuild a lost log from the blob store, in an empty --etcd or else in DATA.
+def restore(config: "Config", yes: bool, skip_damaged: bool, roll_back: bool, as_json: bool) -> None:
+    """Make a log from a backup, or from a blob store whose log is lost, in an empty --etcd or else in DATA.
 
-    The last writes before the loss may be missing, and every token is revoked. If it is interrupted,
-    run it again.
+    A backup becomes the blob store, and brings its tokens and webhooks. Without one, the last writes
+    before the loss may be missing, and every token is revoked. If it is interrupted, run it again.
     """
     import uvloop
 
@@ -74,10 +79,13 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, as_json: bool) -> N
 
     if not yes:
         raise click.UsageError(
-            "a restore shuts the old log out of the blob store for good; if that log is lost, add --yes"
+            "a restore shuts the old log out of the blob store for good, and makes a backup a live store; "
+            "if that is what you want, add --yes"
         )
     with progress_lines() as report:
-        done = uvloop.run(run_restore(config.data, config.etcd_access, config.blob, skip_damaged, report))
+        done = uvloop.run(
+            run_restore(config.data, config.etcd_access, config.blob, report, skip_damaged, roll_back)
+        )
     print_result(_restore_result(done, skip_damaged), as_json)
 
 
@@ -87,12 +95,19 @@ def _restore_result(done: "RestoreResult", skip_damaged: bool) -> Result:
     lines = [table(("REPOSITORY", "ID", "LAST CHANGE OF A REF"), rows), *done.notes, *done.problems]
     if done.problems and not skip_damaged:
         failure = "not finished: put the damaged blobs back and run it again, or add --skip-damaged"
+        failure += f"; the first problem: {done.problems[0]}"
+    elif done.from_backup:
+        failure = None
+        lines += [
+            f"Restored {len(rows)} repositories, as installation {done.installation_id}.",
+            f"They hold all writes from before {since}. Tokens and webhooks are as they were then.",
+        ]
     else:
         failure = None
         lines += [
             f"Restored {len(rows)} repositories, as installation {done.installation_id}.",
             f"Writes from {since or 'the start'} until the log was lost may be missing; "
-            "all before are there.",
+            "all before are there, except as noted above.",
             "Every token is revoked. The admin token is a setting of the nodes, and stays as it is.",
             "Webhooks are not restored. Add them again with `ravenna hook add`.",
         ]

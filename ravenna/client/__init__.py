@@ -42,6 +42,7 @@ from ravenna.errors import (
     Unavailable,
 )
 from ravenna.proto.api_pb2 import (
+    BackupResult,
     ChangedTokens,
     ClusterStatus,
     MaintenanceResult,
@@ -109,6 +110,7 @@ __all__ = [
     "AsyncClient",
     "AsyncListing",
     "AsyncWatch",
+    "BackupResult",
     "BlameLine",
     "BlamePage",
     "Branch",

@@ -541,7 +541,7 @@ class Progress(_message.Message):
     def __init__(self, stage: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., result: _Optional[_Union[MaintenanceResult, _Mapping]] = ..., repository: _Optional[_Union[Repository, _Mapping]] = ...) -> None: ...
 
 class MaintenanceResult(_message.Message):
-    __slots__ = ("packs_before", "bytes_before", "packs", "bytes", "objects", "version", "problems", "purge")
+    __slots__ = ("packs_before", "bytes_before", "packs", "bytes", "objects", "version", "problems", "purge", "backup")
     PACKS_BEFORE_FIELD_NUMBER: _ClassVar[int]
     BYTES_BEFORE_FIELD_NUMBER: _ClassVar[int]
     PACKS_FIELD_NUMBER: _ClassVar[int]
@@ -550,6 +550,7 @@ class MaintenanceResult(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     PURGE_FIELD_NUMBER: _ClassVar[int]
+    BACKUP_FIELD_NUMBER: _ClassVar[int]
     packs_before: int
     bytes_before: int
     packs: int
@@ -558,7 +559,38 @@ class MaintenanceResult(_message.Message):
     version: int
     problems: _containers.RepeatedScalarFieldContainer[str]
     purge: PurgeResult
-    def __init__(self, packs_before: _Optional[int] = ..., bytes_before: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., objects: _Optional[int] = ..., version: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ..., purge: _Optional[_Union[PurgeResult, _Mapping]] = ...) -> None: ...
+    backup: BackupResult
+    def __init__(self, packs_before: _Optional[int] = ..., bytes_before: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., objects: _Optional[int] = ..., version: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ..., purge: _Optional[_Union[PurgeResult, _Mapping]] = ..., backup: _Optional[_Union[BackupResult, _Mapping]] = ...) -> None: ...
+
+class BackupRequest(_message.Message):
+    __slots__ = ("destination", "recheck")
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    RECHECK_FIELD_NUMBER: _ClassVar[int]
+    destination: str
+    recheck: bool
+    def __init__(self, destination: _Optional[str] = ..., recheck: _Optional[bool] = ...) -> None: ...
+
+class BackupResult(_message.Message):
+    __slots__ = ("destination", "node", "start_time", "repositories", "blobs", "bytes", "copied_blobs", "copied_bytes", "deleted_blobs")
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
+    BLOBS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    COPIED_BLOBS_FIELD_NUMBER: _ClassVar[int]
+    COPIED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DELETED_BLOBS_FIELD_NUMBER: _ClassVar[int]
+    destination: str
+    node: str
+    start_time: str
+    repositories: int
+    blobs: int
+    bytes: int
+    copied_blobs: int
+    copied_bytes: int
+    deleted_blobs: int
+    def __init__(self, destination: _Optional[str] = ..., node: _Optional[str] = ..., start_time: _Optional[str] = ..., repositories: _Optional[int] = ..., blobs: _Optional[int] = ..., bytes: _Optional[int] = ..., copied_blobs: _Optional[int] = ..., copied_bytes: _Optional[int] = ..., deleted_blobs: _Optional[int] = ...) -> None: ...
 
 class GetStatusRequest(_message.Message):
     __slots__ = ("name",)

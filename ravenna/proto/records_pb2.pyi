@@ -18,20 +18,84 @@ class Envelope(_message.Message):
     def __init__(self, format: _Optional[int] = ..., crc32: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Installation(_message.Message):
-    __slots__ = ("id", "paired", "archive_round", "archived_ms", "unfinished", "origin_id")
+    __slots__ = ("id", "paired", "archive_round", "archived_ms", "unfinished", "origin_id", "backup_holder", "backup_lease_ends_ms")
     ID_FIELD_NUMBER: _ClassVar[int]
     PAIRED_FIELD_NUMBER: _ClassVar[int]
     ARCHIVE_ROUND_FIELD_NUMBER: _ClassVar[int]
     ARCHIVED_MS_FIELD_NUMBER: _ClassVar[int]
     UNFINISHED_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_ID_FIELD_NUMBER: _ClassVar[int]
+    BACKUP_HOLDER_FIELD_NUMBER: _ClassVar[int]
+    BACKUP_LEASE_ENDS_MS_FIELD_NUMBER: _ClassVar[int]
     id: str
     paired: bool
     archive_round: int
     archived_ms: int
     unfinished: str
     origin_id: str
-    def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ...) -> None: ...
+    backup_holder: str
+    backup_lease_ends_ms: int
+    def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ..., backup_holder: _Optional[str] = ..., backup_lease_ends_ms: _Optional[int] = ...) -> None: ...
+
+class Backup(_message.Message):
+    __slots__ = ("id", "started_ms", "repositories", "catalog", "problems")
+    class CatalogEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    STARTED_MS_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
+    CATALOG_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    started_ms: int
+    repositories: _containers.RepeatedCompositeFieldContainer[BackupRepository]
+    catalog: _containers.ScalarMap[str, bytes]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., started_ms: _Optional[int] = ..., repositories: _Optional[_Iterable[_Union[BackupRepository, _Mapping]]] = ..., catalog: _Optional[_Mapping[str, bytes]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class BackupRepository(_message.Message):
+    __slots__ = ("header", "version", "checkpoint_version", "blobs", "lfs_generations", "has_queues", "updated_ms")
+    class LfsGenerationsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    BLOBS_FIELD_NUMBER: _ClassVar[int]
+    LFS_GENERATIONS_FIELD_NUMBER: _ClassVar[int]
+    HAS_QUEUES_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_MS_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    version: int
+    checkpoint_version: int
+    blobs: _containers.RepeatedCompositeFieldContainer[BackupBlob]
+    lfs_generations: _containers.ScalarMap[str, int]
+    has_queues: bool
+    updated_ms: int
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., version: _Optional[int] = ..., checkpoint_version: _Optional[int] = ..., blobs: _Optional[_Iterable[_Union[BackupBlob, _Mapping]]] = ..., lfs_generations: _Optional[_Mapping[str, int]] = ..., has_queues: _Optional[bool] = ..., updated_ms: _Optional[int] = ...) -> None: ...
+
+class BackupBlob(_message.Message):
+    __slots__ = ("path", "bytes", "crc32", "modified_ms", "last_version")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    CRC32_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_MS_FIELD_NUMBER: _ClassVar[int]
+    LAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    bytes: int
+    crc32: int
+    modified_ms: int
+    last_version: int
+    def __init__(self, path: _Optional[str] = ..., bytes: _Optional[int] = ..., crc32: _Optional[int] = ..., modified_ms: _Optional[int] = ..., last_version: _Optional[int] = ...) -> None: ...
 
 class LinkSalt(_message.Message):
     __slots__ = ("salt",)

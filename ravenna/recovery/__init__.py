@@ -11,6 +11,8 @@ blob store alone is a whole, slightly older copy of every repository.
     export.py    `ravenna export`: writes a bare Git repository from that
     adoption.py  the steps that start a new installation, for the next two
     restore.py   `ravenna restore`: rebuilds a lost log store from the blob store
+    missing_packs.py  finds packs that a log names and the blob store lacks, for a restore and a start
+    backup/      `ravenna backup`, and the restore of what it wrote
     move.py      `ravenna move`: copies an installation to other stores
     upgrade.py   fills in, once, what the catalog of older storage formats lacks
 """

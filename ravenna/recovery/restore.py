@@ -13,7 +13,7 @@ from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
-from ravenna.recovery import adoption
+from ravenna.recovery import adoption, missing_packs
 from ravenna.recovery.archived import archived_state, catch_up
 from ravenna.refcas import catalog, installation, queue_markers, schedule
 from ravenna.refcas.archive import Archive
@@ -21,7 +21,7 @@ from ravenna.refcas.history_index.store import IndexStore
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.names import FORMER
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime
+from ravenna.runtime import Runtime, time_text
 
 VERSIONS_SKIPPED = 10**9
 
@@ -48,6 +48,7 @@ class RestoreResult(NamedTuple):
     repositories: list[RestoredRepository]  # in order of name, without the deleted ones
     notes: list[str]  # for the operator, of what needs no repair
     problems: list[str]  # one for each repository that could not be restored
+    from_backup: bool = False  # It then has the tokens and the hooks too.
 
 
 class _RestoredLog(NamedTuple):
@@ -70,11 +71,17 @@ class _NameRelease(NamedTuple):
 
 
 async def restore(
-    log: LogStore, blobs: BlobStore, runtime: Runtime, report: ProgressCallback, skip_damaged: bool = False
+    log: LogStore,
+    blobs: BlobStore,
+    runtime: Runtime,
+    report: ProgressCallback,
+    skip_damaged: bool = False,
+    roll_back: bool = False,
 ) -> RestoreResult:
     """Make a new installation in an empty log store, from the archives in a blob store.
 
-    With problems and without `skip_damaged` it stays unfinished, so that it can be run again.
+    With problems and without `skip_damaged` it stays unfinished, so that it can be run again. With
+    `roll_back`, a repository that lacks packs or a part of its log goes back to its newest whole version.
     """
     old, _ = await installation.read_from_store(blobs)
     if not old:
@@ -85,7 +92,7 @@ async def restore(
     await adoption.take_store(blobs, new)
 
     restorer = _Restorer(log, blobs, runtime, report)
-    await restorer.restore_logs()
+    await restorer.restore_logs(roll_back)
     repositories = await restorer.restore_names()
     await restorer.restore_former_names()
     if skip_damaged or not restorer.problems:
@@ -111,7 +118,7 @@ class _Restorer:
         self._report = report
         self._restored: dict[str, _RestoredLog] = {}  # by the repository's id
 
-    async def restore_logs(self) -> None:
+    async def restore_logs(self, roll_back: bool) -> None:
         """Give each archived repository a log, deleted ones too."""
         self._report("listing the blob store")
         repository_ids = await adoption.repository_ids(self._blobs)
@@ -119,6 +126,7 @@ class _Restorer:
         async def restore_log(repository_id: str) -> None:
             self._report("reading the archives", len(self._restored), len(repository_ids))
             try:
+                await self._require_whole(repository_id, roll_back)
                 state = await self._fence_archive(repository_id)
             except (DataLoss, FailedPrecondition) as error:
                 self.problems.append(f"repository {repository_id} is not restored: {error}")
@@ -159,6 +167,31 @@ class _Restorer:
         headers = [restored.header for restored in self._restored.values()]
         for name, former in _former_names(headers, self._runtime).items():
             await adoption.set_key(self._log, FORMER + name, wrap(former))
+
+    async def _require_whole(self, repository_id: str, roll_back: bool) -> None:
+        """Raise `DataLoss` unless all packs of the newest archived version are stored, or else roll back."""
+        name = repository_id
+        try:
+            state = await archived_state(Archive(repository_id, self._blobs, self._runtime), repository_id)
+            name = state.header.name
+            missing = await missing_packs.missing_packs(state, self._blobs)
+            if not missing:
+                return
+            damage = f"it is {name}, and {missing_packs.describe(missing)}"
+        except DataLoss as error:
+            damage = str(error)
+
+        version, updated_ms = await missing_packs.newest_whole_version(
+            repository_id, self._blobs, self._runtime
+        )
+        if not version:
+            raise DataLoss(f"{damage}; no version of it is whole")
+        last_change = f"a ref last changed at {time_text(updated_ms)}" if updated_ms else "it has no refs yet"
+        offer = f"version {version}, in which {last_change}"
+        if not roll_back:
+            raise DataLoss(f"{damage}; the newest that is whole is {offer}, and --roll-back restores that")
+        await missing_packs.cut_archive(repository_id, version, self._blobs, self._runtime)
+        self.notes.append(f"{name} is rolled back to {offer}; its later writes are lost")
 
     async def _rename_older(self, restored: _RestoredLog) -> str:
         """Restore a repository once more, under a name that is made unique by its id. Returns that name."""

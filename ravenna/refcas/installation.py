@@ -15,6 +15,7 @@ from ravenna.refcas.logstore import LogStore, Swap
 from ravenna.runtime import Runtime
 
 KEY = "installation"
+BACKUP = "backup"  # what a backup's record has as `unfinished`
 
 _ATTEMPTS_MAX = 8
 
@@ -34,6 +35,8 @@ def mismatch(in_log: pb.Installation | None, in_store: pb.Installation | None) -
         if in_log and in_log.paired:
             return f"the blob store is empty, but the log belongs to installation {in_log.id}"
         return None
+    if in_store.unfinished == BACKUP:
+        return f"the blob store is a backup of installation {in_store.origin_id}, and has no log yet"
     if in_log is None:
         return f"the log is empty, but the blob store holds installation {in_store.id}"
     if in_log.id != in_store.id:

@@ -67,6 +67,11 @@ class AsyncClient(
         credentials = discover(data)
         return cls(credentials.url, credentials.token, timeout_seconds=timeout_seconds, retries=retries)
 
+    @property
+    def url(self) -> str:
+        """The URL of its server."""
+        return self._transport.url
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -308,6 +313,17 @@ class AsyncClient(
     async def check(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
         """Check all that is stored of a repository, like `ravenna fsck`. See the result's `problems`."""
         return await self._maintain("Check", api.CheckRequest(name=name), on_progress)
+
+    async def backup(
+        self, destination: str, *, recheck: bool = False, on_progress: OnProgress = None
+    ) -> api.MaintenanceResult:
+        """Bring a backup of the whole installation up to date. It is whole unless the result has `problems`.
+
+        `destination` is an absolute path on the server's machine, or an s3:// or az:// URL. With `recheck`,
+        what earlier runs have copied is read back too, and repaired.
+        """
+        request = api.BackupRequest(destination=destination, recheck=recheck)
+        return await self._maintain("Backup", request, on_progress)
 
     async def cluster_status(self, name: str = "") -> api.ClusterStatus:
         """Return the nodes and their health. With a name, also which nodes serve that repository."""

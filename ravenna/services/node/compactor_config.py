@@ -22,16 +22,20 @@ class CompactorConfig:
     tls: Tls | None
     blob_url: str
     limits: Limits
+    data: str = ""  # the node's data folder
+    keeps_admin_token: bool = False  # whether the admin token is the one in that folder
     scratch: str = ""  # a directory of its own, which the node removes afterwards
 
     # The rest is for a call of the Maintenance service. With no job, the compactor finds work for ever.
-    job: Literal["compact", "gc", "purge", "fsck"] | None = None
+    job: Literal["compact", "gc", "purge", "fsck", "backup"] | None = None
     repository_id: str = ""
     retain_seconds: int | None = None  # `ravenna gc --retain`
     now: bool = False  # `ravenna gc --now`
     purged_object: str = ""  # as the user has named it
     dry_run: bool = False  # `ravenna purge` without `--yes`
     actor: str = ""  # who has asked for the purge
+    destination: str = ""  # of a backup
+    recheck: bool = False  # `ravenna backup --recheck`
 
 
 @dataclass(frozen=True)

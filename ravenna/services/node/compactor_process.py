@@ -38,6 +38,7 @@ from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.membership import Membership
 from ravenna.services.cluster.placement import REFCAS, REPLICA
 from ravenna.services.cluster.refcas_router import RoutedRefCas
+from ravenna.services.node.backups import write_backup
 from ravenna.services.node.compactor_config import CompactorConfig, CounterIncrements
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
@@ -166,6 +167,8 @@ async def _scrub_caches(
 async def _run_job(
     config: CompactorConfig, resources: JobResources, report: _Reporter
 ) -> api.MaintenanceResult:
+    if config.job == "backup":
+        return await write_backup(config, resources, report)
     if config.job == "fsck":
         fsck = Fsck(
             config.repository_id,

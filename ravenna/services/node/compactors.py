@@ -105,15 +105,21 @@ class CompactorPool:
         """Run fsck on a repository. The last progress holds the result."""
         return self._run_job(caller, request.name, replace(self._config, job="fsck"))
 
+    def backup(self, caller: Caller, request: api.BackupRequest) -> AsyncGenerator[api.Progress, None]:
+        """Bring a backup of the installation up to date. The last progress holds the result."""
+        config = replace(self._config, job="backup", destination=request.destination, recheck=request.recheck)
+        return self._run_job(caller, "", config)
+
     async def _run_job(
         self, caller: Caller, name: str, config: CompactorConfig
     ) -> AsyncGenerator[api.Progress, None]:
         """Run one call's job on the named repository, in a process of its own, and yield its progress."""
-        # By the catalog alone, so that fsck can be asked about a repository that does not load.
-        repository_id = await self._refcas.resolve(check_name(name))
-        if not repository_id:
-            raise NotFound(f"repository {name} does not exist")
-        config = replace(config, repository_id=repository_id)
+        if config.job != "backup":  # That one is of all repositories.
+            # By the catalog alone, so that fsck can be asked about a repository that does not load.
+            repository_id = await self._refcas.resolve(check_name(name))
+            if not repository_id:
+                raise NotFound(f"repository {name} does not exist")
+            config = replace(config, repository_id=repository_id)
         log.info("maintenance", extra={"repository": name, "job": config.job, "actor": caller.name})
 
         if config.job in ("gc", "purge"):
@@ -127,7 +133,7 @@ class CompactorPool:
                 if loop.time() > deadline:
                     raise DeadlineExceeded(f"the job took over the limit of {seconds_max:g} s")
                 if progress.HasField("result") and config.job == "gc":
-                    cache_problems = await self._tidy_caches(repository_id)
+                    cache_problems = await self._tidy_caches(config.repository_id)
                     # Garbage in a cache is a problem only for a caller who asked to erase it all at once.
                     if config.retain_seconds == 0 and config.now:
                         progress.result.problems.extend(cache_problems)

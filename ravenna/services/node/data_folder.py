@@ -16,10 +16,11 @@ from ravenna.layout import TOKEN_FILE, URL_FILE, read_line
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, holder: str = "") -> Iterator[None]:
     """Create the folder if need be, and keep other servers out of it for the length of the block.
 
-    The lock goes with the process, however that ends. Raises `FailedPrecondition` if another has it.
+    The lock goes with the process, however that ends. Raises `FailedPrecondition` if another has it,
+    and calls that `holder` if it need not be a server.
     """
     with _folder_errors(folder):
         make_directory(folder, 0o700)
@@ -28,6 +29,8 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            if holder:
+                raise FailedPrecondition(f"{folder} is in use by {holder}") from None
             raise FailedPrecondition(
                 f"the data folder {folder} is in use by another server; stop that, or use --data"
             ) from None
@@ -42,6 +45,14 @@ def admin_token(folder: Path) -> str:
             token = f"rvn_{secrets.token_hex(24)}"
             _write_private(folder / TOKEN_FILE, token)
     return token
+
+
+def copy_admin_token(source: Path, target: Path) -> None:
+    """Give another folder the admin token that is kept in this one, if any."""
+    with _folder_errors(target):
+        token = read_line(source / TOKEN_FILE)
+        if token and token != read_line(target / TOKEN_FILE):
+            _write_private(target / TOKEN_FILE, token)
 
 
 def publish_url(folder: Path, url: str) -> None:

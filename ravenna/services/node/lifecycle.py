@@ -40,6 +40,7 @@ from ravenna.services.node.health import Health
 from ravenna.services.node.prefork import PreforkMetrics
 from ravenna.services.node.roles import Environment, Roles
 from ravenna.services.node.settings import Settings
+from ravenna.services.node.start_check import StartCheck
 from ravenna.urls import parse_url
 
 log = logging.getLogger(__name__)
@@ -128,6 +129,8 @@ class Node:
         self._periodic_jobs = Tasks()
         self._watches: list[asyncio.Task[None]] = []  # the periodic jobs that end if the node is fenced
         self._stopping = False
+        # What keeps a server with its own log from being ready, by the repository's name.
+        self.torn_repositories: dict[str, str] = {}
 
     async def start(self, admin_token: str, listener: socket.socket, stack: AsyncExitStack) -> None:
         """Start the roles and serve both ports. Closing `stack` stops the node, however far this got."""
@@ -135,6 +138,7 @@ class Node:
         if isinstance(self._environment.log_store, EtcdLog):
             self._environment.log_store.require(installation.fence_key(self.identity.installation_id))
         await self._set_up_membership(stack)
+        await self._check_for_missing_packs()
 
         self._roles = Roles(
             self._environment,
@@ -182,6 +186,23 @@ class Node:
         stack.push_async_callback(self._periodic_jobs.cancel)
         self._links.methods |= methods_of(heartbeats.SERVICE, DirectoryMethods(directory, self._membership))
 
+    async def _check_for_missing_packs(self) -> None:
+        """Start the check for missing packs, and with a log in the data folder, wait a while for it.
+
+        Such a folder may be a torn copy. A cluster's nodes only log what they find, since one damaged
+        repository must not take all of them out of a load balancer.
+        """
+        log_store = self._environment.log_store
+        if not log_store or REFCAS not in self._settings.roles:
+            return
+        check = StartCheck(log_store, self._environment.blobs, self._runtime)
+        self._periodic_jobs.spawn(check.run())
+        if not self._settings.etcd:
+            self.torn_repositories = check.problems
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._limits.compactor.missing_packs_wait_seconds):
+                    await check.has_seen_all.wait()
+
     def _compactor_config(self) -> CompactorConfig:
         return CompactorConfig(
             node_address=self.address,
@@ -190,6 +211,8 @@ class Node:
             tls=self._settings.tls,
             blob_url=self._settings.blob_url,
             limits=self._limits,
+            data=str(self._settings.options.data.absolute()),
+            keeps_admin_token=not self._settings.options.admin_token,
         )
 
     def _start_watching(self) -> None:
@@ -220,7 +243,7 @@ class Node:
         membership = self._membership
         if self._stopping or membership.problem or self._health.problem:
             return False
-        if not membership.usable(REFCAS):
+        if self.torn_repositories or not membership.usable(REFCAS):
             return False
         return FRONTEND not in self._settings.roles or bool(membership.usable(REPLICA))
 

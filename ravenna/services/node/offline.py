@@ -12,6 +12,7 @@ from ravenna.errors import FailedPrecondition
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
 from ravenna.packs.store.workspace import ProgressCallback
+from ravenna.recovery.backup.restoring import holds_backup, restore_backup
 from ravenna.recovery.export import Export, ExportResult
 from ravenna.recovery.move import Move, MoveResult, Stores
 from ravenna.recovery.restore import RestoreResult, restore
@@ -48,16 +49,23 @@ async def run_move(
 
 
 async def run_restore(
-    data: Path, etcd: EtcdAccess | None, blob: str | None, skip_damaged: bool, report: ProgressCallback
+    data: Path,
+    etcd: EtcdAccess | None,
+    blob: str | None,
+    report: ProgressCallback,
+    skip_damaged: bool,
+    roll_back: bool,
 ) -> RestoreResult:
-    """Rebuild a lost log from the blob store, in `etcd` or else in `data`, for `ravenna restore`."""
+    """Make a log from a blob store or a backup, in `etcd` or else in `data`, for `ravenna restore`."""
     async with _command_runtime() as (stack, runtime):
         if not etcd:
             stack.enter_context(data_folder.locked(data))
         blobs = await stack.enter_async_context(open_store(layout.blob_url(blob, data), runtime))
         await check_conditional_writes(blobs, runtime)
         log = await stack.enter_async_context(open_log(etcd or data, runtime))
-        return await restore(log, blobs, runtime, report, skip_damaged)
+        if await holds_backup(blobs, runtime):
+            return await restore_backup(log, blobs, runtime, report, skip_damaged)
+        return await restore(log, blobs, runtime, report, skip_damaged, roll_back)
 
 
 async def run_export(

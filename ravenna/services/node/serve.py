@@ -21,7 +21,15 @@ from ravenna.packs.helper import HelperProcesses
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.placement import FRONTEND, REPLICA
-from ravenna.services.node import data_folder, disk_space, lifecycle, open_files, prefork
+from ravenna.services.node import (
+    backups,
+    data_folder,
+    disk_space,
+    lifecycle,
+    open_files,
+    prefork,
+    start_check,
+)
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
 from ravenna.services.node.roles import Environment
@@ -89,7 +97,8 @@ async def _serve(settings: Settings, admin_token: str, adapt: Callable[[Environm
         if is_first_worker:
             _log_warnings(settings, [http_address, grpc_address])
             with suppress(OSError):  # No one need be reading stdout.
-                print(_greeting(settings, url, node.grpc.address.reachable()), flush=True)
+                greeting = _greeting(settings, url, node.grpc.address.reachable())
+                print(start_check.warning(node.torn_repositories) + greeting, flush=True)
         await _until_stopped_or_fenced(node, stop)
     log.info("stopped")
 
@@ -182,6 +191,8 @@ async def _open_environment(settings: Settings, stack: AsyncExitStack) -> Enviro
     log_store = None
     if not settings.join:
         log_store = await stack.enter_async_context(open_log(settings.etcd or settings.options.data, runtime))
+        if not (settings.etcd or settings.options.blob):
+            await backups.restore_if_backup(log_store, blobs, runtime)
     return Environment(runtime, log_store, blobs, git, HelperProcesses(limits))
 
 

@@ -112,6 +112,7 @@ API = {
     "Maintenance/Purge": (MANAGE, {"name": "NAME", "object": "main", "dryRun": True}),
     "Maintenance/CollectGarbage": (MANAGE, {"name": "NAME"}),
     "Maintenance/Check": (MANAGE, {"name": "NAME"}),
+    "Maintenance/Backup": ((*ADMIN[:-1], 400), {"destination": "not absolute"}),
     "Cluster/GetStatus": (ADMIN, {}),
     "Cluster/GetUsage": (ADMIN, {}),
 }

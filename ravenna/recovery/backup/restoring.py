@@ -1,0 +1,101 @@
+"""Make an installation of a backup, in place: its store becomes the blob store, and gets a new log.
+
+Every step can be repeated, and nothing is changed unless all that the manifest names is there.
+"""
+
+from ravenna.blob import BlobStore
+from ravenna.concurrency.fan_out import for_each
+from ravenna.errors import FailedPrecondition
+from ravenna.packs.lfs.records import LfsRecord, LfsRecords
+from ravenna.packs.store.workspace import ProgressCallback
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import wrap
+from ravenna.recovery import adoption
+from ravenna.recovery.backup.catalog import restored_catalog
+from ravenna.recovery.backup.destination import MANIFEST, read_manifest
+from ravenna.recovery.backup.run import keys_of
+from ravenna.recovery.restore import RestoredRepository, RestoreResult
+from ravenna.refcas import installation, schedule
+from ravenna.refcas.logstore import LogStore
+from ravenna.runtime import Runtime
+
+_AT_ONCE = 8
+
+
+async def holds_backup(blobs: BlobStore, runtime: Runtime) -> bool:
+    """Whether a store holds a backup, or one whose restore has not finished."""
+    owner, _ = await installation.read_from_store(blobs)
+    if owner and owner.unfinished == "restore":
+        manifest, _ = await read_manifest(blobs, runtime)
+        return bool(manifest and manifest.id == owner.origin_id)
+    return bool(owner and owner.unfinished == installation.BACKUP)
+
+
+async def restore_backup(
+    log: LogStore, blobs: BlobStore, runtime: Runtime, report: ProgressCallback, skip_damaged: bool = False
+) -> RestoreResult:
+    """Start a new installation in an empty log store, from a store that `holds_backup`.
+
+    With problems and without `skip_damaged`, it changes nothing.
+    """
+    owner, _ = await installation.read_from_store(blobs)
+    assert owner
+    if owner.backup_lease_ends_ms > runtime.now_ms():
+        raise FailedPrecondition("a backup is being written there, or has just died; try again in a minute")
+    manifest, _ = await read_manifest(blobs, runtime)
+    if not manifest:
+        raise FailedPrecondition(
+            "no backup has finished there, so it is not whole; run `ravenna backup` again"
+        )
+
+    report("checking the backup")
+    stored = {blob.key: blob.size_bytes async for blob in blobs.list(adoption.REPOSITORIES)}
+    whole = []
+    problems = []
+    for copy in manifest.repositories:
+        lacking = [key for key, size_bytes in keys_of([copy]).items() if stored.get(key) != size_bytes]
+        if lacking:
+            problems.append(
+                f"{copy.header.name} is not restored: the backup lacks {len(lacking)} of its blobs or has "
+                f"them cut short, such as {lacking[0]}"
+            )
+        else:
+            whole.append(copy)
+    if problems and not skip_damaged:
+        return RestoreResult("", manifest.started_ms, [], [], problems, from_backup=True)
+
+    new = await adoption.begin(log, "restore", owner, runtime)
+    await adoption.take_store(blobs, new)
+    report("restoring repositories")
+    # A run that was interrupted may have left later parts of the logs, which must not be taken for ours.
+    await for_each(stored.keys() - keys_of(manifest.repositories).keys(), blobs.delete, _AT_ONCE)
+    await for_each(whole, lambda copy: _start_log(copy, log, blobs, runtime), _AT_ONCE)
+    report("restoring the catalog")
+    rows = restored_catalog(manifest.catalog, whole, runtime.now_ms())
+    await for_each(rows, lambda key: adoption.set_key(log, key, rows[key]), _AT_ONCE)
+    await adoption.finish(log, blobs)
+    await blobs.delete(MANIFEST)  # It has the hooks' secrets, which a live blob store does not hold.
+
+    repositories = [
+        RestoredRepository(copy.header.name, copy.header.repository_id, copy.updated_ms)
+        for copy in whole
+        if not copy.header.deleted_ms
+    ]
+    notes = [f"when the backup was taken, {problem}" for problem in manifest.problems]
+    return RestoreResult(new.id, manifest.started_ms, sorted(repositories), notes, problems, from_backup=True)
+
+
+async def _start_log(copy: pb.BackupRepository, log: LogStore, blobs: BlobStore, runtime: Runtime) -> None:
+    """Start a repository's log where its archive ends, and have a compactor look at it."""
+    repository_id = copy.header.repository_id
+    records = LfsRecords(repository_id, blobs, runtime)
+    for oid, generation in copy.lfs_generations.items():
+        await records.swap(oid, LfsRecord(generation))
+    later_segments = [blob for blob in copy.blobs if blob.last_version > copy.checkpoint_version]
+    mark = pb.ArchiveMark(
+        checkpoint_version=copy.checkpoint_version,
+        segments_since=len(later_segments),
+        bytes_since=sum(blob.bytes for blob in later_segments),
+    )
+    await adoption.set_head(log, repository_id, copy.version, wrap(mark))
+    await schedule.schedule(log, runtime, repository_id, 0)
