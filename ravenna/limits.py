@@ -279,6 +279,11 @@ class ApiLimits:
     landed_candidates_max: int = 16
     # One diff, search, log, blame or merge base in C git. After that git is ended, and the call fails.
     query_seconds: float = 20.0
+    # The cache of what git has listed beyond a page, compressed. One result takes at most a quarter of it.
+    # A page that is not there runs git again.
+    read_ahead_bytes_max: int = 128 * MIB
+    # How long git may go on beyond a page other than the first, if getting to that page was quick.
+    read_ahead_seconds: float = 1.0
     # The cache of repositories' states at past versions. The least recently used are dropped.
     past_states_bytes_max: int = 256 * MIB
     # The reads of past versions or old events at once. Others wait for a slot.
@@ -425,8 +430,10 @@ class LandingLimits:
     landing_tries_max: int = 64
     # The landings that wait for one branch. Another is told to try again.
     queued_landings_max: int = 8192
-    # The commits of a branch that its queue remembers. Past it, C git is asked where a landing starts.
+    # The commits of a branch that its queue looks back on in full. Of older ones it remembers only the ids.
     mainline_commits_max: int = 50_000
+    # Those ids, for one branch. Past it, C git is asked where a landing starts.
+    distant_history_bytes_max: int = 32 * MIB
     # The commits of a branch that one landing reads for the first time, in search of cherry-picks. A landing
     # does not find one that lies further back, and applies its commit again.
     searched_picks_max: int = 5000

@@ -14,7 +14,10 @@ def make_history(repository: Path, commits: Iterable[Mapping[str, str]]) -> None
     git("init", "-q", "-b", "main", repository)
     lines = []
     for number, files in enumerate(commits):
-        lines += ["commit refs/heads/main", f"committer Bench <b@example.invalid> {_FIRST_TIME + number} +0000"]
+        lines += [
+            "commit refs/heads/main",
+            f"committer Bench <b@example.invalid> {_FIRST_TIME + number} +0000",
+        ]
         lines += ["data <<END", f"commit {number}", "END"]
         for path, text in files.items():
             lines += [f"M 100644 inline {path}", "data <<END", text, "END"]

@@ -91,6 +91,11 @@ def encode_whole(object_type: int, data: bytes, level: int = zlib.Z_DEFAULT_COMP
     return encode_header(object_type, len(data)) + zlib.compress(data, level)
 
 
+def encode_delta(base: bytes, delta: bytes) -> bytes:
+    """The entry, header and stream, that holds a delta on the object with this oid."""
+    return encode_header(REF_DELTA, len(delta)) + base + zlib.compress(delta, zlib.Z_BEST_SPEED)
+
+
 def encode_quickly(object_type: int, data: bytes) -> bytes:
     """Like `encode_whole`, but favours speed over size, for an entry that is sent once and not stored."""
     size = len(data)
@@ -159,7 +164,7 @@ def encode_header(entry_type: int, size: int) -> bytes:
     if size <= _FIRST_SIZE_MASK:
         return b"%c" % (entry_type << TYPE_SHIFT | size)
     first_byte = _MORE | entry_type << TYPE_SHIFT | size & _FIRST_SIZE_MASK
-    return b"%c%s" % (first_byte, _encode_varint(size >> _FIRST_SIZE_BITS))
+    return b"%c%s" % (first_byte, encode_varint(size >> _FIRST_SIZE_BITS))
 
 
 def encode_distance(distance: int) -> bytes:
@@ -235,7 +240,7 @@ def apply_delta(base: bytes, delta: bytes) -> bytes:
     base_size, result_size, at = delta_sizes(delta)
     if base_size != len(base) or len(delta) < _DELTA_BYTES_MIN:
         raise BadEntry("its delta does not fit its base")
-    sizes = _encode_varint(base_size) + _encode_varint(result_size + _SENTINEL_BYTES)
+    sizes = encode_varint(base_size) + encode_varint(result_size + _SENTINEL_BYTES)
     try:
         result = b"".join(dulwich_apply_delta(base, b"".join((sizes, delta[at:], _SENTINEL))))
     except ApplyDeltaError:
@@ -270,7 +275,8 @@ def _read_varint(data: bytes, start: int) -> tuple[int, int]:
     raise BadEntry("its delta is malformed")
 
 
-def _encode_varint(value: int) -> bytes:
+def encode_varint(value: int) -> bytes:
+    """The bytes of a varint, such as each of the two sizes with which a delta starts."""
     if value < _MORE:
         return b"%c" % value
-    return b"%c%s" % (_MORE | value & _VALUE_MASK, _encode_varint(value >> _VALUE_BITS))
+    return b"%c%s" % (_MORE | value & _VALUE_MASK, encode_varint(value >> _VALUE_BITS))

@@ -88,7 +88,7 @@ def without_shared_ends(old: bytes, new: bytes, format: ObjectFormat) -> tuple[b
     # The highest bit that is set lies in the first byte that differs.
     different = int.from_bytes(old[:length]) ^ int.from_bytes(new[:length])
     prefix_bytes = length - (different.bit_length() + 7) // 8
-    start = _last_boundary(new, 0, prefix_bytes, format)
+    start = last_boundary(new, 0, prefix_bytes, format)
 
     # With the trees aligned at their ends, the lowest bit that is set lies in the last byte that differs.
     if len(old) != len(new):
@@ -107,7 +107,7 @@ def without_shared_ends(old: bytes, new: bytes, format: ObjectFormat) -> tuple[b
     return old[start:old_end], new[start:new_end]
 
 
-def _last_boundary(tree: bytes, start: int, position: int, format: ObjectFormat) -> int:
+def last_boundary(tree: bytes, start: int, position: int, format: ObjectFormat) -> int:
     """The last place up to `position` at which an entry starts or ends. One does at `start`."""
     match = _ENTRIES[format.oid_bytes].match(tree, start, position)
     assert match
@@ -116,7 +116,7 @@ def _last_boundary(tree: bytes, start: int, position: int, format: ObjectFormat)
 
 def _next_boundary(tree: bytes, start: int, position: int, format: ObjectFormat) -> int:
     """The first place from `position` on at which an entry starts or ends. One does at `start`."""
-    boundary = _last_boundary(tree, start, position, format)
+    boundary = last_boundary(tree, start, position, format)
     if boundary == position:
         return boundary
     head_end = tree.index(0, boundary)

@@ -6,7 +6,7 @@ before the NUL is its *head*.
 
 import operator
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,7 +28,6 @@ PATH_NAMES_MAX = 256
 
 _CANONICAL_STARTS = tuple(mode + b" " for mode in MODES)  # of a head
 _START_BYTES_MAX = max(map(len, _CANONICAL_STARTS))
-_SPACE = ord(" ")
 
 # A mode is a file type, and then twelve bits of permissions.
 _FILE_TYPE_SHIFT = 12
@@ -170,8 +169,7 @@ class Tree:
     @cached_property
     def _ordered_oids(self) -> dict[bytes, bytes]:
         """`_oids` in Git's order, with one entry for each name. Nearly always it is that already."""
-        # These are the sort keys, made quickly: every mode but a directory's has six digits.
-        keys = [head[6:] + b"/" if head[5] == _SPACE else head[7:] for head in self._oids]
+        keys = sort_keys_of_heads(self._oids)
         if all(map(operator.lt, keys, keys[1:])):
             return self._oids
         ordered = {}
@@ -180,6 +178,11 @@ class Tree:
             if self.get(name) == (mode, self._oids[head]):
                 ordered[head] = self._oids[head]
         return ordered
+
+
+def sort_keys_of_heads(heads: Iterable[bytes]) -> list[bytes]:
+    """Make many sort keys quickly. They are right only for `MODES`, where all but one have six digits."""
+    return [head[6:] + b"/" if head[5:6] == b" " else head[7:] for head in heads]
 
 
 def _sort_key_of_head(head: bytes) -> bytes:

@@ -191,6 +191,7 @@ class Replica:
             cache.forget_recent,
             ranges.clear_memory,
             self.responses.quick_packs.clear,
+            self.contents_api.clear_memory,
             self.files_api.clear_memory,
             self.overlaps_api.clear_memory,
             forget_rule_files,

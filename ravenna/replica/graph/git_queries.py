@@ -1,8 +1,8 @@
 """The reads that C git does: diffs, searches, blames and the harder walks of history.
 
 Git is given only oids, and a user's text only where it cannot be taken for an option. Its output can be of
-any size, so that is parsed as it comes, and git is stopped once a page is full. A later page runs the same
-command again, and skips what the earlier pages had.
+any size, so that is parsed as it comes, and git is stopped when the caller closes the generator. Git cannot
+resume, so a listing that is to `skip` items runs the same command, and passes over them.
 """
 
 import asyncio
@@ -18,10 +18,9 @@ from ravenna.git.process import Git, GitFailed, TimeBudget
 from ravenna.git.quoting import split_quoted
 from ravenna.limits import Limits
 from ravenna.proto import contents_pb2 as api
-from ravenna.proto.pages import Page
 from ravenna.proto.spelling import to_text
 from ravenna.replica.state.repository import Repository
-from ravenna.units import KIB, size_text
+from ravenna.units import KIB, MIB, size_text
 
 _NOTHING_FOUND_STATUS = 1  # of grep and merge-base
 _FIELD_BYTES_MAX = 64 * KIB
@@ -31,6 +30,8 @@ _STATUS_NAMES = {b"A": "added", b"D": "deleted", b"M": "modified", b"R": "rename
 _LOOKS_LIKE_OPTION = re.compile(r"--?[A-Za-z]")
 _GREP_ENVIRONMENT = {"LC_ALL": "C.UTF-8"}  # so that a pattern matches characters, and not bytes
 _PATCH_HEADER = b"diff --git "
+_WAITING_BYTES_MAX = 16 * MIB  # of the files of a diff. It is several pages, however long their paths are.
+_FILES_PER_TURN = 512  # of the event loop
 
 
 class _OutputReader:
@@ -40,6 +41,26 @@ class _OutputReader:
         self._chunks = chunks
         self._chunk = b""
         self._offset = 0  # of the first unread byte in the chunk
+
+    async def read_before(self, marker: bytes, bytes_max: int) -> tuple[bytes, bool]:
+        """Read past the next marker, or to the end of the output.
+
+        Returns at most `bytes_max` of what came before it, and whether there was one.
+        """
+        field = b""
+        while (end := self._chunk.find(marker, self._offset)) < 0:
+            chunk = await anext(self._chunks, b"")
+            # The marker may start in this chunk, and end in the next.
+            end = max(self._offset, len(self._chunk) - len(marker)) if chunk else len(self._chunk)
+            field += self._chunk[self._offset : end][: bytes_max - len(field)]
+            self._chunk = self._chunk[end:] + chunk
+            self._offset = 0
+            if not chunk:
+                return field, False
+            await asyncio.sleep(0)
+        field += self._chunk[self._offset : end][: bytes_max - len(field)]
+        self._offset = end + len(marker)
+        return field, True
 
     async def read_until(self, delimiter: bytes, bytes_max: int = _FIELD_BYTES_MAX) -> bytes:
         """Read past the next delimiter byte, and return at most `bytes_max` of what came before it.
@@ -139,10 +160,8 @@ class GitQueries:
                 elif field:
                     commit = bytes.fromhex(field.decode())
 
-    async def blame(self, commit: bytes, path: bytes, lines: range) -> list[api.BlameLine]:
-        """Return where each of these lines comes from. The file must have all of them."""
-        if not lines:
-            return []
+    async def blame(self, commit: bytes, path: bytes, lines: range) -> AsyncGenerator[api.BlameLine, None]:
+        """Yield where each of these lines comes from. The file must have all of them, and at least one."""
         arguments = [
             "blame",
             "--porcelain",
@@ -151,64 +170,57 @@ class GitQueries:
             "--",
             os.fsdecode(path),
         ]
-        blamed = []
         paths_by_commit: dict[str, str] = {}
         async with self._run(arguments, (), {"GIT_LITERAL_PATHSPECS": "1"}) as output:
             while True:  # until the output ends
-                blamed.append(
-                    await _read_blame_line(output, paths_by_commit, self._limits.api.match_bytes_max)
-                )
-        return blamed
+                yield await _read_blame_line(output, paths_by_commit, self._limits.api.match_bytes_max)
 
     async def grep(
-        self, request: api.GrepRequest, tree: bytes, paths: Sequence[Pathspec], page: Page
-    ) -> list[api.Match]:
-        """Return a page of the lines that match in a tree's text files. Call `check_pattern` first."""
+        self, request: api.GrepRequest, tree: bytes, paths: Sequence[Pathspec], skip: int
+    ) -> AsyncGenerator[api.Match, None]:
+        """Yield the lines that match in a tree's text files. Call `check_pattern` first."""
         arguments = ["grep", "--threads=1", "-z", "-n", "-I", "-F" if request.fixed else "-P"]
         if request.ignore_case:
             arguments.append("-i")
         arguments += ["-e", request.pattern, tree.hex()]
 
-        matches = []
-        left_to_skip = page.start.skip
         line_bytes_max = self._limits.api.match_bytes_max
         try:
             async with self._run(arguments, paths, _GREP_ENVIRONMENT) as output:
-                while not page.overflowed:
+                while True:  # until the output ends
                     # A match is "TREE:PATH", a NUL, the line's number, a NUL, and the line.
                     _, _, path = (await output.read_until(b"\0")).partition(b":")
                     line_number = await output.read_until(b"\0")
                     line = await output.read_until(b"\n", line_bytes_max + 1)
-                    if left_to_skip > 0:
-                        left_to_skip -= 1
+                    if skip > 0:
+                        skip -= 1
                         continue
-                    match = api.Match(
+                    yield api.Match(
                         path=to_text(path),
                         line_number=int(line_number),
                         line=line[:line_bytes_max].decode(errors="backslashreplace"),
                         truncated=len(line) > line_bytes_max,
                     )
-                    if page.admits(match):
-                        matches.append(match)
         except GitFailed as failure:
             _raise_if_pattern_is_at_fault(failure, request.pattern)
             raise
-        return matches
 
     async def diff(
         self,
         old_tree: bytes,
         new_tree: bytes,
         paths: Sequence[Pathspec],
-        page: Page,
+        skip: int,
         *,
         attribute_rules: bytes,
         with_patches: bool,
-        with_stats: bool = False,
-    ) -> api.DiffPage:
-        """Return a page of the files that differ between two trees, with renames detected, and the totals.
+        with_stats: bool,
+        count_max: int,
+    ) -> AsyncGenerator[api.DiffPage, None]:
+        """Yield each file that differs between two trees, with renames detected, as a page with the totals.
 
         `attribute_rules` are those of the directories that differ, from `TreeAttributes.flattened`.
+        A caller that takes over `count_max` files, or more than fit in memory, may get `LimitExceeded`.
         """
         arguments = ["-c", "core.quotePath=false", "diff-tree", "-r", "-z", "-M", "--raw"]
         if with_stats:
@@ -217,52 +229,56 @@ class GitQueries:
             arguments.append("-p")
         arguments += [old_tree.hex(), new_tree.hex()]
 
-        candidates: list[api.FileDiff] = []  # One more than a page holds shows that another page follows.
-        candidates_by_path: dict[str, api.FileDiff] = {}
-        files_to_skip = page.start.skip
+        # Git lists every file, then their stats, and then every patch. So files wait for those, encoded.
+        waiting: list[bytes] = []
+        files_to_skip = skip
         patches_to_skip = 0
-        patched: list[api.FileDiff] = []
-        response = api.DiffPage()
+        totals = api.DiffPage()
+        patch_bytes_max = self._limits.api.patch_bytes_max
         async with (
             self._repository.views.attributes_file(attribute_rules) as options,
             self._run([*options, *arguments], paths) as output,
         ):
-            # Git lists every file, then their stats, and then every patch. So to get to those, read on.
-            while with_patches or with_stats or len(candidates) <= page.size:
-                summary = await output.read_until(b"\0")
+            waiting_bytes = 0
+            has_dropped = False
+            while True:
+                summary, _ = await output.read_before(b"\0", _FIELD_BYTES_MAX)
                 if not summary:  # An empty field ends the list.
                     break
                 if not summary.startswith(b":"):
-                    await _read_stats(summary, output, candidates_by_path, response)
+                    index = totals.total_files - skip
+                    stats = await _read_stats(summary, output, totals)
+                    if 0 <= index < len(waiting):
+                        waiting[index] += stats.SerializeToString()  # To join two messages merges them.
                     continue
                 file = await _read_file_diff(summary, output)
                 if files_to_skip > 0:
                     files_to_skip -= 1
                     patches_to_skip += _patch_count(file)
-                elif len(candidates) <= page.size:
-                    candidates.append(file)
-                    candidates_by_path[file.path] = file
-            if with_patches and candidates:
-                patched = await self._attach_patches(candidates, output, patches_to_skip, page)
-        response.files.extend(patched if with_patches else filter(page.admits, candidates))
-        return response
+                elif not (with_patches or with_stats):
+                    yield api.DiffPage(files=[file])
+                elif len(waiting) < count_max and waiting_bytes < _WAITING_BYTES_MAX:
+                    waiting.append(file.SerializeToString())
+                    waiting_bytes += len(waiting[-1])
+                else:
+                    has_dropped = True
 
-    async def _attach_patches(
-        self, files: list[api.FileDiff], output: _OutputReader, patches_to_skip: int, page: Page
-    ) -> list[api.FileDiff]:
-        """Give each file its patch from the output, and return those that then fit the page."""
-        bytes_max = self._limits.api.patch_bytes_max
-        admitted = []
-        async with aclosing(_read_patches(output, bytes_max)) as patches:
-            for _ in range(patches_to_skip):
-                await anext(patches)
-            for file in files:
-                parts = [await anext(patches) for _ in range(_patch_count(file))]
-                _set_patch(file, b"".join(parts), bytes_max)
-                if not page.admits(file):
-                    break
-                admitted.append(file)
-        return admitted
+            if with_patches and waiting:
+                await output.read_before(_PATCH_HEADER, 0)
+                for _ in range(patches_to_skip):
+                    await _read_patch(output, 0)
+            for count, encoded in enumerate(waiting, 1):
+                file = api.FileDiff.FromString(encoded)
+                if with_patches:
+                    parts = [await _read_patch(output, patch_bytes_max) for _ in range(_patch_count(file))]
+                    _set_patch(file, b"".join(parts), patch_bytes_max)
+                page = api.DiffPage(files=[file])
+                page.MergeFrom(totals)
+                yield page
+                if count % _FILES_PER_TURN == 0:
+                    await asyncio.sleep(0)
+            if has_dropped:
+                raise LimitExceeded("the diff has too many paths; narrow it to some folders")
 
     @asynccontextmanager
     async def _run(
@@ -349,25 +365,23 @@ async def _read_file_diff(summary: bytes, output: _OutputReader) -> api.FileDiff
     )
 
 
-async def _read_stats(
-    summary: bytes, output: _OutputReader, files: Mapping[str, api.FileDiff], totals: api.DiffPage
-) -> None:
-    """Parse one file of `--numstat -z`. Add its counts to the totals, and to its entry in `files` if any.
+async def _read_stats(summary: bytes, output: _OutputReader, totals: api.DiffPage) -> api.FileDiff:
+    """Parse one file of `--numstat -z`. Return only its counts, and add them to the totals.
 
     The summary is "ADDED DELETED PATH", with tabs. For a rename, both paths follow it in the output instead.
     """
     added, deleted, path = summary.split(b"\t", 2)
     if not path:
         await output.read_until(b"\0")
-        path = await output.read_until(b"\0")
-    file = files.get(to_text(path), api.FileDiff())
-    file.binary = added == b"-"
+        await output.read_until(b"\0")
+    file = api.FileDiff(binary=added == b"-")
     if not file.binary:
         file.additions = int(added)
         file.deletions = int(deleted)
     totals.total_files += 1
     totals.total_additions += file.additions
     totals.total_deletions += file.deletions
+    return file
 
 
 async def _read_blame_line(
@@ -407,20 +421,10 @@ def _patch_count(file: api.FileDiff) -> int:
     return 2 if file.status == _STATUS_NAMES[b"T"] else 1
 
 
-async def _read_patches(output: _OutputReader, bytes_max: int) -> AsyncGenerator[bytes, None]:
-    """Yield each patch of the output. A long one is cut after the line that takes it past `bytes_max`."""
-    patch = bytearray()
-    while True:
-        try:
-            line = await output.read_until(b"\n", bytes_max)
-        except EOFError:
-            break
-        if patch and line.startswith(_PATCH_HEADER):
-            yield bytes(patch)
-            patch.clear()
-        if len(patch) <= bytes_max:
-            patch += line + b"\n"
-    yield bytes(patch)
+async def _read_patch(output: _OutputReader, bytes_max: int) -> bytes:
+    """Read a patch whose first words have been read, and those of the next. It is cut past `bytes_max`."""
+    rest, has_next = await output.read_before(b"\n" + _PATCH_HEADER, bytes_max)
+    return _PATCH_HEADER + rest + (b"\n" if has_next else b"")
 
 
 def _set_patch(file: api.FileDiff, patch: bytes, bytes_max: int) -> None:

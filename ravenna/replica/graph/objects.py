@@ -8,9 +8,12 @@ from ravenna.concurrency.lru import LruCache
 from ravenna.errors import LimitExceeded
 from ravenna.git import entries, packfile
 from ravenna.git.commits import CommitHints, CommitText
+from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
+from ravenna.git.large_trees import LARGE_TREE_BYTES_MIN, is_ordered, parse_ordered_tree
 from ravenna.git.links import Commit, parse_commit
 from ravenna.git.packfile import WrittenPack, pack_of
+from ravenna.git.tree_deltas import tree_delta
 from ravenna.git.trees import DIRECTORY, Path, Tree, TreeEntry
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs.ranks import RankedObject
@@ -38,6 +41,12 @@ _PARSED_BYTES_MAX = 32 * MIB
 _PARSED_TREE_GROWTH = 6  # A parsed tree takes about this many times the memory of its content.
 _LARGE_TREES_MAX = 3  # as many as a three-way merge compares
 _FASTEST_COMPRESSION = 1
+_DELTA_TREE_BYTES_MIN = 4 * KIB  # For a smaller tree, a delta saves too little to be worth reading its base.
+# Only a pack that is checked in memory keeps its deltas. A landing's may have two trees, and their two bases.
+_TREES_CHECKED_TOGETHER = 4
+
+# Whether each large tree is in order, by repository and oid. Finding that out costs more than using the tree.
+_order_of_trees: LruCache[tuple[str, bytes], bool] = LruCache(4096)
 
 
 class PushedObject(NamedTuple):
@@ -79,6 +88,7 @@ class ObjectGraph:
         self.created: dict[bytes, CreatedObject] = {}
         self.created_bytes = 0
         self.pushed: dict[bytes, PushedObject] = {}
+        self._earlier_versions: dict[bytes, bytes] = {}  # of created trees: the bases for their deltas
         self._repository = repository
         self._locator = repository.locator
         self._runtime = runtime
@@ -154,7 +164,8 @@ class ObjectGraph:
         tree = cast(Tree | None, self._parsed.get(oid)) or self._large_trees.get(oid)
         if tree is None:
             content = await self.read(oid)
-            tree = await self.compute(len(content), Tree, content, self.format)
+            parse = parse_ordered_tree if await self._is_large_and_ordered(oid, content) else Tree
+            tree = await self.compute(len(content), parse, content, self.format)
             self._cache_tree(oid, tree, len(content))
         return tree
 
@@ -231,8 +242,24 @@ class ObjectGraph:
         if not content:
             return self.empty_tree
         new_oid = await self.add(TREE, content)
+        self._earlier_versions[new_oid] = oid
+        if len(content) >= LARGE_TREE_BYTES_MIN:
+            _order_of_trees.put((self._repository.id, new_oid), True)
         self._cache_tree(new_oid, edited, len(content))  # The next landing of a batch starts from it.
         return new_oid
+
+    async def note_earlier_version(self, old_root: bytes, new_root: bytes) -> None:
+        """Say what a root that `edit_tree` did not make is a version of, so that deltas can be stored."""
+        pending = [(old_root, new_root)]
+        for old_oid, new_oid in pending:  # The list grows as it is read.
+            if new_oid not in self.created or new_oid in self._earlier_versions or old_oid == new_oid:
+                continue
+            self._earlier_versions[new_oid] = old_oid
+            old = await self.tree(old_oid)
+            new = await self.tree(new_oid)
+            weight_bytes = TREE_ENTRY_WEIGHT_BYTES * (len(old) + len(new))
+            for name in await self.compute(weight_bytes, old.names_changed_in, new) & new.subdirectories:
+                pending.append((self.subtree_or_empty(old.get(name)), self.subtree_or_empty(new.get(name))))
 
     def savepoint(self) -> Savepoint:
         """Note which objects have been added so far, for `roll_back`."""
@@ -241,7 +268,8 @@ class ObjectGraph:
     def roll_back(self, savepoint: Savepoint) -> None:
         """Forget the objects that have been added since the savepoint, so that they are not stored."""
         while len(self.created) > savepoint.created:
-            _, newest = self.created.popitem()
+            oid, newest = self.created.popitem()
+            self._earlier_versions.pop(oid, None)
             self.created_bytes -= len(newest.content)
         while len(self.pushed) > savepoint.pushed:
             self.pushed.popitem()
@@ -254,13 +282,46 @@ class ObjectGraph:
     # Packing the added objects
 
     async def thin_pack(self, pushed_oids: Iterable[bytes] = ()) -> bytes:
-        """Build a pack for the write pipeline: these pushed objects as they came, and all created ones."""
-        pushed_entries = {oid: self.pushed[oid].pack_entry for oid in pushed_oids}
-        created = [item for oid, item in self.created.items() if oid not in pushed_entries]
-        weight_bytes = _COMPRESSION_WEIGHT * self.created_bytes + sum(map(len, pushed_entries.values()))
+        """Build a pack for the write pipeline: these pushed objects as they came, and all created ones.
+
+        A large tree is a delta on its earlier version. The pipeline ranks that like any pushed delta, and
+        stores the tree whole where the rules of ranks demand it.
+        """
+        encoded = {oid: self.pushed[oid].pack_entry for oid in pushed_oids}
+        whole = {}
+        for oid, item in self.created.items():
+            if oid in encoded:
+                continue
+            base = self._earlier_versions.get(oid, b"")
+            delta_entry = await self._delta_entry(oid, base, is_base_in_pack=base in encoded or base in whole)
+            if delta_entry:
+                encoded[oid] = delta_entry
+            else:
+                whole[oid] = item
+        whole_bytes = sum(len(item.content) for item in whole.values())
+        weight_bytes = _COMPRESSION_WEIGHT * whole_bytes + sum(map(len, encoded.values()))
         return await self.compute(
-            weight_bytes, _build_thin_pack, list(pushed_entries.values()), created, self.format
+            weight_bytes, _build_thin_pack, list(encoded.values()), list(whole.values()), self.format
         )
+
+    async def _delta_entry(self, oid: bytes, base: bytes, is_base_in_pack: bool) -> bytes | None:
+        """Encode a created tree as a delta on `base`, or return None if it is to be whole."""
+        content = self.created[oid].content
+        bytes_max = self._runtime.limits.check.memory_inflated_bytes_max // _TREES_CHECKED_TOGETHER
+        if not base or not _DELTA_TREE_BYTES_MIN <= len(content) <= bytes_max:
+            return None
+        # A stored tree may be the base of its own base, as after a revert, and a pack must have no such loop.
+        if await self.reader.object_type(oid):
+            return None
+        if not is_base_in_pack and not await self.reader.object_type(base):  # It has been rolled back.
+            return None
+        try:
+            base_content = await self.read(base)
+        except TooLarge:  # The job has used up its budget.
+            return None
+        if len(base_content) > bytes_max:
+            return None
+        return await self.compute(len(content), _encode_tree_delta, base, base_content, content, self.format)
 
     async def complete_pack(self) -> tuple[bytes, WrittenPack]:
         """Build a pack and its index for C git, with every pushed and created object, and no delta."""
@@ -277,6 +338,14 @@ class ObjectGraph:
             return await self._runtime.threads.run(function, *args)
         return function(*args)
 
+    async def _is_large_and_ordered(self, oid: bytes, content: bytes) -> bool:
+        if len(content) < LARGE_TREE_BYTES_MIN:
+            return False
+        key = self._repository.id, oid
+        if key not in _order_of_trees:
+            _order_of_trees.put(key, await self.compute(len(content), is_ordered, content, self.format))
+        return bool(_order_of_trees.get(key))
+
     def _cache_tree(self, oid: bytes, tree: Tree, content_bytes: int) -> None:
         memory_bytes = _PARSED_TREE_GROWTH * content_bytes
         if memory_bytes <= self._parsed.item_weight_max:
@@ -285,13 +354,17 @@ class ObjectGraph:
             self._large_trees.replace(oid, tree)
 
 
-def _build_thin_pack(
-    pushed_entries: list[bytes], created: list[CreatedObject], format: ObjectFormat
-) -> bytes:
-    created_entries = [
-        entries.encode_whole(item.object_type, item.content, _FASTEST_COMPRESSION) for item in created
+def _encode_tree_delta(base: bytes, old: bytes, new: bytes, format: ObjectFormat) -> bytes | None:
+    """Return the entry of a delta from one tree to another, or None if that would save too little."""
+    delta = tree_delta(old, new, format)
+    return entries.encode_delta(base, delta) if len(delta) < len(new) // 2 else None
+
+
+def _build_thin_pack(encoded: list[bytes], whole: list[CreatedObject], format: ObjectFormat) -> bytes:
+    whole_entries = [
+        entries.encode_whole(item.object_type, item.content, _FASTEST_COMPRESSION) for item in whole
     ]
-    return pack_of(pushed_entries + created_entries, format)
+    return pack_of(encoded + whole_entries, format)
 
 
 def _build_complete_pack(

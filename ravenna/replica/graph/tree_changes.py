@@ -8,7 +8,9 @@ from ravenna.git import attributes, checkout
 from ravenna.git.entries import TooLarge
 from ravenna.git.filenames import GIT_DIRECTORY
 from ravenna.git.hashes import ObjectFormat
+from ravenna.git.large_trees import LARGE_TREE_BYTES_MIN
 from ravenna.git.links import without_shared_ends
+from ravenna.git.tree_deltas import without_shared_entries
 from ravenna.git.trees import DIRECTORY, SYMLINK, Path, Tree, TreeEntry, join
 from ravenna.replica.graph.objects import ObjectGraph
 
@@ -81,8 +83,11 @@ async def changed_files(
 
 
 def _changed_entries(old_content: bytes, new_content: bytes, format: ObjectFormat) -> list[_ChangedEntry]:
-    """Compare two trees, without descending. Only the part between their common start and end is parsed."""
-    old_part, new_part = without_shared_ends(old_content, new_content, format)
+    """Compare two trees, without descending. Little of what they share is parsed."""
+    without_shared = (
+        without_shared_ends if len(old_content) < LARGE_TREE_BYTES_MIN else without_shared_entries
+    )
+    old_part, new_part = without_shared(old_content, new_content, format)
     old = Tree(old_part, format)
     new = Tree(new_part, format)
     return [_ChangedEntry(name, old.get(name), new.get(name)) for name in old.names_changed_in(new)]

@@ -19,7 +19,7 @@ The way of one landing, in reading order:
 - `batch`: it joins a batch, which is committed as one write.
 - `lander`: it is worked out in memory.
 - `rebase`: it becomes a fast-forward, a rebase or a merge. `pending_commit` does that for the API's commits.
-- `series`: its new commits are found, with what `mainline` remembers of the branch's history.
+- `series`: its new commits are found, with what `mainline` and `distant_history` remember of the branch.
 - `audit`: what it skips is checked by content, using `earlier_work`, `reverts`, `file_versions` and `lines`.
 - `picks`: those that the branch has taken as cherry-picks are left out.
 - `tree_merge`: its trees are merged in process, or else by C git through `git_runner` and `merge_output`.

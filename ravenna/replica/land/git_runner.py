@@ -244,7 +244,8 @@ class GitRunner:
         """
         objects = self._objects
         try:
-            attributes = TreeAttributes(objects, await objects.tree_of(our_commit), _MERGE_ATTRIBUTES)
+            our_tree = await objects.tree_of(our_commit)
+            attributes = TreeAttributes(objects, our_tree, _MERGE_ATTRIBUTES)
             expected = {(), *directories}
             rules = await attributes.flattened(expected, _built_in_driver)
             merge, written = await self._run_merge(our_commit, their_commit, rules, keeps_conflicts)
@@ -259,6 +260,8 @@ class GitRunner:
             raise Conflict.of(merge.conflicts[: self._limits.landing.conflicts_max])
         for object_type, content in written:
             await objects.add(object_type, content)
+        with suppress(TooLarge):  # Then its trees are stored whole.
+            await objects.note_earlier_version(our_tree, merge.tree)
         return merge
 
     async def _run_merge(

@@ -85,10 +85,10 @@ class SeriesFinder:
         """Return the commits of the branch that claim to be copies of this commit of that work."""
         if self._listed_by_git is None:
             try:
-                if oid not in self._mainline.copies:
+                if not self._mainline.known_copies(oid):
                     # Every copy is newer than the fork point, so a search for that indexes them all.
                     await self._mainline.has_ancestor(work.fork_point, self._objects)
-                return self._mainline.copies.get(oid, ())
+                return self._mainline.known_copies(oid)
             except TooLarge:
                 self._mainline.reset()
                 self._listed_by_git = await self._git.commits_beyond(self._tip, self._head)
@@ -208,8 +208,9 @@ class SeriesFinder:
         return min(bases, default=None)
 
     async def _base_if_squashed(self, head: bytes) -> bytes | None:
-        copies = self._mainline.copies if self._listed_by_git is None else self._listed_by_git
-        for copy in copies.get(head, ())[-_SQUASHES_MAX:]:
+        listed = self._listed_by_git
+        copies = self._mainline.known_copies(head) if listed is None else listed.get(head, ())
+        for copy in copies[-_SQUASHES_MAX:]:
             base = await self.squash_base(head, copy)
             if base:
                 return base
@@ -220,7 +221,7 @@ class SeriesFinder:
     def _is_known_ancestor(self, oid: bytes) -> bool:
         """Like `_is_ancestor`, but with no search of older history."""
         if self._listed_by_git is None:
-            return oid in self._mainline.ancestors
+            return self._mainline.knows_ancestor(oid)
         return oid not in self._listed_by_git
 
     async def _is_ancestor(self, oid: bytes) -> bool:

@@ -132,7 +132,8 @@ def test_a_revert_of_a_fast_forward_stops_its_author_and_no_one_else(server, nam
 
 
 def test_a_revert_is_seen_behind_other_work_in_its_place_and_after_a_restart(start_server, name, tmp_path):
-    server = start_server(limits={"mainline_commits_max": 3})  # So git is asked for the history.
+    # So git is asked for the history.
+    server = start_server(limits={"mainline_commits_max": 3, "distant_history_bytes_max": 1})
     agent, keeper = team(server, name, tmp_path, "agent", "keeper")
     server.client.commit(name, "main", "moved", put={"other": ""})
     agent.replace("line 199\n", "line 199\nfeature\n")

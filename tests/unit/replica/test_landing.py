@@ -99,10 +99,10 @@ async def test_a_landing_does_not_follow_its_repository_to_another_name(tmp_path
     assert await site.refs("test/other") == {MAIN: BASE[0].oid}
 
 
-@pytest.mark.parametrize("remembered", [4, 1000])
-async def test_what_has_landed_is_known_however_far_back_it_lies(tmp_path, remembered):
+@pytest.mark.parametrize(("remembered", "distant_bytes"), [(4, 1), (4, 10_000), (1000, 1)])
+async def test_what_has_landed_is_known_however_far_back_it_lies(tmp_path, remembered, distant_bytes):
     site, one = (
-        await start(tmp_path, mainline_commits_max=remembered),
+        await start(tmp_path, mainline_commits_max=remembered, distant_history_bytes_max=distant_bytes),
         nested({"file": BASE_FILE, "a": BASE_FILE}),
     )
     two = nested({"file": BASE_FILE, "a": BASE_FILE, "b": BASE_FILE})

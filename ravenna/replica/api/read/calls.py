@@ -4,12 +4,13 @@ Each call takes a snapshot, of the current version or of the one that the reques
 revisions there.
 
 A long result comes in pages, which must fit together although refs move between the calls. So a page token
-carries the version of the first page, and the oids to which that resolved its revisions. The server keeps
-nothing between pages.
+carries the version of the first page, and the oids to which that resolved its revisions. What a replica
+keeps between pages is only a cache (`read_ahead.py`).
 """
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from hashlib import sha256
 
 from ravenna.access import Caller
 from ravenna.errors import LimitExceeded
@@ -18,8 +19,10 @@ from ravenna.git.pathspecs import Pathspec, parse_pathspec
 from ravenna.git.process import Git
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.proto import contents_pb2 as api
+from ravenna.proto.envelope import copy_message
 from ravenna.proto.internal_pb2 import PageToken
-from ravenna.proto.pages import bad_token
+from ravenna.proto.pages import Page, bad_token
+from ravenna.replica.api.read.read_ahead import ListItems, ReadAhead
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.git_queries import GitQueries
 from ravenna.replica.graph.snapshot import ResolvedRevision, RootTree, Snapshot, SnapshotLoader
@@ -49,6 +52,23 @@ class ReadCalls:
         self._git = git
         self._runtime = runtime
         self._limits = runtime.limits
+        self._read_ahead = ReadAhead(runtime)
+
+    def clear_memory(self) -> None:
+        """Forget all that has been read ahead of a page."""
+        self._read_ahead.clear()
+
+    def _items_for_page(
+        self, caller: Caller, request: _PagedRead, snapshot: Snapshot, page: Page, list_items: ListItems
+    ) -> AbstractAsyncContextManager[AsyncGenerator[bytes, None]]:
+        """Provide a result's items from a page's start on. The page token's oids must have been checked."""
+        question = copy_message(request)
+        question.ClearField("page_token")
+        question.ClearField("page_size")
+        digest = sha256(b"".join([*page.start.oids, question.SerializeToString()])).digest()
+        repository = snapshot.repository
+        key = repository.id, repository.cache_epoch, snapshot.version, caller.id, type(request), digest
+        return aclosing(self._read_ahead.items(key, page, list_items))
 
     def _enter_paged(self, caller: Caller, request: _PagedRead) -> AbstractAsyncContextManager[Snapshot]:
         """Take the snapshot for a page. A later page names objects and needs no refs, so the newest does."""

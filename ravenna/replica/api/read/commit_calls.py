@@ -1,5 +1,9 @@
 """The calls of the Contents service that walk or compare commits, such as log, diff and blame."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+
 from ravenna.access import Caller
 from ravenna.errors import FailedPrecondition, LimitExceeded, show
 from ravenna.git import refnames
@@ -43,11 +47,15 @@ class CommitCalls(ReadCalls):
                 )
             content = self._files.open(bytes.fromhex(file.oid), snapshot.repository)
             total_lines = await lines.count_lines(content, file.size)
-            blamed = await self._git_queries(snapshot).blame(
-                commit, join(path), blame.lines_for_page(wanted, total_lines, page)
+            existing = range(wanted.start, min(wanted.stop, total_lines + 1))
+            list_lines = partial(
+                blame.list_lines, self._git_queries(snapshot), commit, join(path), existing, page
             )
             people = await _mailmap_of(snapshot)
-            response = await blame.fill_page(blamed, snapshot.objects, people, page, limits.match_bytes_max)
+            async with self._items_for_page(caller, request, snapshot, page, list_lines) as blamed:
+                response = await blame.fill_page(
+                    blamed, snapshot.objects, people, page, limits.match_bytes_max
+                )
             response.version = snapshot.version
             response.commit = commit.hex()
             response.total_lines = total_lines
@@ -65,18 +73,34 @@ class CommitCalls(ReadCalls):
         async with self._enter_paged(caller, request) as snapshot:
             resolved = await resolve_for_page(snapshot, page.start, revisions)
             tip, *excluded = [await snapshot.commit_of(one) for one in resolved]
-            oids = await log.select_commits(
-                snapshot.objects,
-                self._git_queries(snapshot),
-                tip=tip,
-                excluded=excluded,
-                paths=paths,
-                first_parent=request.first_parent,
-                filters=filters,
-                among=await self._commits_by(request.actor, snapshot) if request.actor else None,
-                # One more than the page holds shows whether another page follows.
-                wanted=range(page.start.skip, page.start.skip + page.size + 1),
-            )
+
+            async def list_commits(skip: int) -> AsyncGenerator[bytes, None]:
+                selected = log.select_commits(
+                    self._git_queries(snapshot),
+                    tip=tip,
+                    excluded=excluded,
+                    paths=paths,
+                    first_parent=request.first_parent,
+                    filters=filters,
+                    among=await self._commits_by(request.actor, snapshot) if request.actor else None,
+                    skip=skip,
+                )
+                async with aclosing(selected):
+                    async for oid in selected:
+                        yield oid
+
+            count = page.size + 1  # One more than the page holds shows whether another page follows.
+            is_plain = not (excluded or paths or filters or request.actor)
+            if is_plain and page.start.skip + count <= log.WALKED_IN_PROCESS_MAX:
+                oids = await log.walk_by_date(
+                    snapshot.objects, tip, request.first_parent, page.start.skip + count
+                )
+                del oids[: page.start.skip]
+            else:
+                oids = []
+                async with self._items_for_page(caller, request, snapshot, page, list_commits) as items:
+                    while len(oids) < count and (oid := await anext(items, b"")):
+                        oids.append(oid)
             people = await _mailmap_of(snapshot)
             response = api.LogPage(version=snapshot.version)
             for oid in oids:
@@ -105,20 +129,36 @@ class CommitCalls(ReadCalls):
             roots = [await snapshot.root_of(one) for one in resolved]
             new = roots[0]
             old = roots[1] if has_base else await _root_of_first_parent(snapshot, resolved[0])
-            directories = await files.changed_directories(
-                snapshot.objects, old.tree, new.tree, roots_of(paths), self._limits.api.diff_paths_max
-            )
-            # As in a clone that has the revision checked out.
-            rules = await TreeAttributes(snapshot.objects, new.tree, _DIFF_ATTRIBUTES).flattened(directories)
-            response = await self._git_queries(snapshot).diff(
-                old.tree,
-                new.tree,
-                paths,
-                page,
-                attribute_rules=rules,
-                with_patches=not request.names_only,
-                with_stats=request.with_stats,
-            )
+            limits = self._limits.api
+
+            async def list_files(skip: int) -> AsyncGenerator[bytes, None]:
+                objects = snapshot.objects
+                directories = await files.changed_directories(
+                    objects, old.tree, new.tree, roots_of(paths), limits.diff_paths_max
+                )
+                # As in a clone that has the revision checked out.
+                rules = await TreeAttributes(objects, new.tree, _DIFF_ATTRIBUTES).flattened(directories)
+                differences = self._git_queries(snapshot).diff(
+                    old.tree,
+                    new.tree,
+                    paths,
+                    skip,
+                    attribute_rules=rules,
+                    with_patches=not request.names_only,
+                    with_stats=request.with_stats,
+                    count_max=page.size + 1 if page.is_first else limits.diff_paths_max,
+                )
+                async with aclosing(differences):
+                    async for difference in differences:
+                        yield difference.SerializeToString()
+
+            response = api.DiffPage()
+            async with self._items_for_page(caller, request, snapshot, page, list_files) as items:
+                async for item in items:
+                    addition = api.DiffPage.FromString(item)
+                    if not page.admits(addition.files[0]):
+                        break
+                    response.MergeFrom(addition)
             response.version = snapshot.version
             response.base = old.commit.hex()
             response.commit = new.commit.hex()

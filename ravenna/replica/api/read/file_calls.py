@@ -113,7 +113,21 @@ class FileCalls(ReadCalls):
         paths = self._parse_pathspecs(request.paths)
         check_pattern(request, self._limits)
         async with self._enter_tree(caller, request, page.start) as (snapshot, root):
-            matches = await self._git_queries(snapshot).grep(request, root.tree, paths, page)
+
+            async def list_matches(skip: int) -> AsyncGenerator[bytes, None]:
+                async with aclosing(
+                    self._git_queries(snapshot).grep(request, root.tree, paths, skip)
+                ) as found:
+                    async for match in found:
+                        yield match.SerializeToString()
+
+            matches = []
+            async with self._items_for_page(caller, request, snapshot, page, list_matches) as items:
+                async for item in items:
+                    match = api.Match.FromString(item)
+                    if not page.admits(match):
+                        break
+                    matches.append(match)
             return api.GrepPage(
                 version=snapshot.version,
                 commit=root.commit.hex(),

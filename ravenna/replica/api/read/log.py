@@ -1,7 +1,7 @@
 """Choose and describe the commits of a log."""
 
 import heapq
-from collections.abc import Sequence, Set
+from collections.abc import AsyncGenerator, Sequence, Set
 from contextlib import aclosing
 
 from ravenna.git import mailmap
@@ -13,14 +13,14 @@ from ravenna.replica.graph.git_queries import GitQueries
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.units import MIB
 
-_WALKED_IN_PROCESS_MAX = 2048
+# The start of a plain log is walked in process, which unlike git needs no whole pack on disk.
+WALKED_IN_PROCESS_MAX = 2048
 _GIT_SKIP_MAX = 2**31 - 1  # Git takes `--skip` as a C int.
 _MAILMAP_BYTES_MAX = 4 * MIB
 _MAILMAP_WEIGHT = 8  # of parsing, for each byte
 
 
 async def select_commits(
-    objects: ObjectGraph,
     git: GitQueries,
     *,
     tip: bytes,
@@ -29,37 +29,34 @@ async def select_commits(
     first_parent: bool,
     filters: Sequence[str],
     among: Set[bytes] | None,
-    wanted: range,
-) -> list[bytes]:
-    """Return the commits at the `wanted` positions of what `git log TIP --not EXCLUDED -- PATHS` lists.
+    skip: int,
+) -> AsyncGenerator[bytes, None]:
+    """Yield what `git log TIP --not EXCLUDED -- PATHS` lists, less the first `skip` commits.
 
     `filters` are further options for git. If `among` is given, only those commits count.
-    The start of a plain log is walked in process, which unlike git needs no whole pack on disk.
     """
-    is_plain = not (excluded or paths or filters) and among is None
-    if is_plain and wanted.stop <= _WALKED_IN_PROCESS_MAX:
-        commits = await _walk_by_date(objects, tip, first_parent, count=wanted.stop)
-        return commits[wanted.start :]
     options = list(filters)
     if first_parent:
         options.append("--first-parent")
     if among is None:
-        options += [f"--skip={min(wanted.start, _GIT_SKIP_MAX)}", f"--max-count={len(wanted)}"]
-        return [oid async for oid in git.log(tip, excluded, options, paths)]
+        options.append(f"--skip={min(skip, _GIT_SKIP_MAX)}")
+    elif not among:
+        return
 
-    if not among:
-        return []
-    commits = []
+    found_count = 0
     async with aclosing(git.log(tip, excluded, options, paths)) as oids:
         async for oid in oids:
-            if oid in among:
-                commits.append(oid)
-            if len(commits) in (wanted.stop, len(among)):
-                break
-    return commits[wanted.start :]
+            if among is None:
+                yield oid
+            elif oid in among:
+                found_count += 1
+                if found_count > skip:
+                    yield oid
+                if found_count == len(among):
+                    return
 
 
-async def _walk_by_date(objects: ObjectGraph, tip: bytes, first_parent: bool, count: int) -> list[bytes]:
+async def walk_by_date(objects: ObjectGraph, tip: bytes, first_parent: bool, count: int) -> list[bytes]:
     """Return the first commits of a log in git's order: by date, and then in the order of discovery."""
     queue = [(0, 0, tip)]  # a heap of (negated time, order of discovery, oid)
     seen = {tip}
