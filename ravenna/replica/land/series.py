@@ -90,7 +90,6 @@ class SeriesFinder:
                     await self._mainline.has_ancestor(work.fork_point, self._objects)
                 return self._mainline.known_copies(oid)
             except TooLarge:
-                self._mainline.reset()
                 self._listed_by_git = await self._git.commits_beyond(self._tip, self._head)
         return self._listed_by_git.get(oid, ())
 
