@@ -20,7 +20,7 @@ def run(trial: Trial) -> None:
     changes = [{"path": f"{number}", "text": ""} for number in range(trial.size)]
     fields = {"name": "bench/long", "branch": "main", "message": "many", "changes": changes}
     as_protobuf = changes_pb2.CommitRequest(**fields).SerializeToString()
-    call = {"name": "edit", "arguments": {"changes": changes}}
+    call = {"name": "edit", "arguments": {"changes": [{}] * trial.size}}  # MCP takes only 4 MiB.
     mcp_message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
     with Ravenna(trial.folder) as ours:
         url = urllib3.util.parse_url(ours.url(""))

@@ -25,7 +25,7 @@ def run(trial: Trial) -> None:
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     with Ravenna(trial.folder, open_files=_OPEN_FILES) as ours:
-        flags = ["--clients", trial.size, "--pushes", _PUSHES_EACH, "--seconds", 120, "--files", 100]
+        flags = ["--clients", trial.size, "--pushes", _PUSHES_EACH, "--seconds", 120]
         load = start_load(ours.url("agents"), *flags)
         started = time.perf_counter()
         load.wait_until_verifying()
