@@ -144,7 +144,7 @@ class Metrics:
         self.collections = self._counter("collections", "Garbage collections finished")
         self.rewritten_bytes = self._counter("rewritten_bytes", "Bytes written by merges and collections")
         self.swept_blobs = self._counter("swept_blobs", "Blobs deleted by the sweep")
-        self.damaged_packs = self._counter("damaged_packs", "Times that a compactor met a damaged pack")
+        self.damaged_packs = self._counter("damaged_packs", "Times that a stored pack was found damaged")
         # Compactors count these in their own processes, and report them to the node by these names.
         self.compactor_counters = {
             "blob_requests": self.blob_requests,

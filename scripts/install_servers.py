@@ -84,6 +84,10 @@ SERVERS: dict[str, tuple[list[tuple[Callable[[str, Path], Path], str]], str]] = 
     "git-lfs": ([(from_debian, "git-lfs"), (from_conda_forge, "git-lfs")], "Git LFS 3.3 or later"),
     "rsync": ([(from_debian, "rsync"), (from_conda_forge, "rsync")], "rsync 3.2 or later"),
     "nginx": ([(from_debian, "nginx"), (from_conda_forge, "nginx")], "nginx 1.18 or later"),
+    "promtool": (
+        [(from_debian, "promtool"), (from_debian, "prometheus"), (from_conda_forge, "prometheus")],
+        "`promtool` from Prometheus 2.34 or later",
+    ),
     "minio": ([(from_conda_forge, "minio-server")], "MinIO's server as `minio`, or micromamba"),
     "axe.min.js": ([(file_from_npm, "axe-core@4")], "Node.js with npm"),
     "azurite-blob": ([(from_npm, "azurite@3.35")], "Node.js 20 or later with npm, or Azurite 3.35"),

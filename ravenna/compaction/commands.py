@@ -63,7 +63,7 @@ async def _merge_all(
         except DamagedPack as damage:
             await repository.refresh()
             if damage.name in repository.state.packs:  # Otherwise it was only replaced, and swept.
-                repository.runtime.metrics.damaged_packs.inc()
+                damage.report(repository.id, repository.runtime)
                 damaged[damage.name] = str(damage)
 
 
@@ -126,6 +126,11 @@ async def run_with_lease(
         try:
             async with leased(repository, [WHOLE_REPOSITORY]):
                 return await job()
+        except DamagedPack as damage:
+            await repository.refresh()
+            if damage.name in repository.state.packs:
+                damage.report(repository.id, repository.runtime)
+            raise
         except LeaseHeld:
             report("waiting for another compactor")
         except Aborted:

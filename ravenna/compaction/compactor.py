@@ -204,7 +204,7 @@ class Compactor:
                 await repository.refresh()
             if error.name not in repository.state.packs:  # It was only replaced under the job, and swept.
                 return
-            metrics.damaged_packs.inc()
+            error.report(repository.id, self._runtime)
             opened.damaged_packs[error.name] = now_ms + limits.collection.abandoned_upload_seconds * 1000
 
         metrics.compactor_counters["failures"].inc()

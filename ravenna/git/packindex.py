@@ -210,6 +210,18 @@ class PackIndex:
             kinds=kinds[low:high],
         )
 
+    def rows_of(self, first_byte: int) -> range:
+        """The positions of the oids that start with this byte."""
+        first_rows = (0, *_FANOUT.unpack_from(self._data, _FANOUT_AT))
+        return range(first_rows[first_byte], first_rows[first_byte + 1])
+
+    def byte_ranges(self, rows: range) -> list[range]:
+        """Where in the file these rows lie: a range in each column, and the whole table of large offsets."""
+        columns = (OIDS_AT, self._oid_bytes), (self._crcs_at, WORD_BYTES), (self._offsets_at, WORD_BYTES)
+        ranges = [range(at + width * rows.start, at + width * rows.stop) for at, width in columns]
+        large_offsets_at = self._offsets_at + WORD_BYTES * self.count
+        return [*ranges, range(large_offsets_at, len(self._data) - 2 * self._oid_bytes)]
+
     def oid(self, position: int) -> bytes:
         """The oid at a position."""
         at = OIDS_AT + position * self._oid_bytes

@@ -67,6 +67,8 @@ class Fsck:
                 retained_tips, log_problems = await self._check_archive(state)
                 if await self._may_be_due_to_sweep(state, pack_problems, log_problems):
                     continue
+                # Only now is it certain that a missing pack is lost, and has not been replaced.
+                self._runtime.metrics.damaged_packs.inc(len(pack_problems.keys() & state.packs.keys()))
                 problems = [*pack_problems.values(), *log_problems]
                 problems += await self._check_thin_flags(state, packs)
                 problems += await self._check_objects(state, packs)

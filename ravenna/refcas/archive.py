@@ -4,8 +4,10 @@ A segment's key is its first version, and a key is written once. So however many
 there is one chain of segments, and it can be followed with no listing.
 """
 
+import logging
 import re
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss
@@ -13,6 +15,8 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap_parts, wrap_serialized
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 # The archive's three directories, under the repository's own.
 SEGMENTS = "log"
@@ -27,6 +31,16 @@ class HistoryGone(DataLoss):
     """Records are missing from the log. That is a loss only if their versions are within retention."""
 
 
+class ArchiveDamaged(DataLoss):
+    """A repository's state cannot be rebuilt, since a blob of its archive is corrupt or missing."""
+
+    def __init__(self, cause: object) -> None:
+        super().__init__(
+            f"the repository's log does not load: {cause}. Put that blob back from a backup; "
+            'see "A damaged log" in docs/compaction.md'
+        )
+
+
 def repository_prefix(repository_id: str) -> str:
     """Return the prefix of the keys of all of a repository's blobs."""
     return f"repos/{repository_id}"
@@ -36,6 +50,7 @@ class Archive:
     """Reads and writes the blobs of one repository's archive. `Journal` decides what to write, and when."""
 
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
+        self._id = repository_id
         self._prefix = repository_prefix(repository_id)
         self._blobs = blobs
         self._runtime = runtime
@@ -95,6 +110,24 @@ class Archive:
         return await self._runtime.threads.run(
             lambda: State.from_checkpoint(unwrap(pb.Checkpoint, data, key))
         )
+
+    async def readable_checkpoint(self, version: int) -> State:
+        """Load the checkpoint of this version, or if that is damaged, an earlier state to replay from.
+
+        Raises the checkpoint's own error if the log from before it has been swept.
+        """
+        try:
+            return await self.checkpoint(version)
+        except DataLoss as damage:
+            segment_starts = set((await self.keys(SEGMENTS)).values())
+            # A segment ends at each checkpoint, so one starts just after it.
+            for earlier in reversed([0, *(await self.keys(CHECKPOINTS)).values()]):
+                if earlier < version and earlier + 1 in segment_starts:
+                    with suppress(DataLoss):
+                        state = await self.checkpoint(earlier) if earlier else State.empty(self._id)
+                        log.warning("a damaged checkpoint was passed over", extra={"cause": str(damage)})
+                        return state
+            raise
 
     async def add_checkpoint(self, state: State) -> int:
         """Store a checkpoint, and return its size in bytes.

@@ -366,7 +366,7 @@ class LogHistory:
         checkpoints = (await archive.keys(CHECKPOINTS)).values()
         start = max((checkpoint for checkpoint in checkpoints if checkpoint <= version), default=0)
         try:
-            state = await archive.checkpoint(start) if start else State.empty(self._id)
+            state = await archive.readable_checkpoint(start) if start else State.empty(self._id)
         except BlobMissing:
             raise past_retention_error(version) from None
         while state.version < version:

@@ -24,11 +24,11 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
 from ravenna.blob import BlobMissing, BlobStore
-from ravenna.errors import FailedPrecondition, Unavailable
+from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas import names
-from ravenna.refcas.archive import Archive, HistoryGone
+from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, ArchiveDamaged
 from ravenna.refcas.interface import ArchiveProgress
 from ravenna.refcas.logstore import AppendResult, Head, LogStore
 from ravenna.refcas.state import State
@@ -71,24 +71,42 @@ class Journal:
         return appended
 
     async def load(self) -> State:
-        """Rebuild the state at the head, from the newest checkpoint and the records since."""
+        """Rebuild the state at the head, from the newest checkpoint and the records since.
+
+        It goes around a damaged blob if the others tell the same, and else raises `ArchiveDamaged`.
+        """
         head = await self._log_store.head(self._id)
         for _ in range(self._runtime.limits.refcas.append_attempts_max):
             try:
                 await self._require_not_behind_archive(head)
-                start = self._mark_of(head).checkpoint_version
-                state = await self._archive.checkpoint(start) if start else State.empty(self._id)
-                async for records in self.history(start, head.version):
-                    await self._runtime.threads.run(_apply_all, state, records)
-                return state
-            except (BlobMissing, HistoryGone):
+                return await self._rebuild(head)
+            except DataLoss as error:
                 # Once there is a newer checkpoint, the sweep may take what we were reading, and we start
                 # again from that. Without a newer one, data is truly missing.
                 old_head = head
                 head = await self._log_store.head(self._id)
                 if self._mark_of(head).checkpoint_version == self._mark_of(old_head).checkpoint_version:
-                    raise
+                    raise ArchiveDamaged(error) from None
         raise Unavailable(f"the archive of repository {self._id} keeps changing; try again")
+
+    async def _rebuild(self, head: Head) -> State:
+        """Replay the log up to its head, from the checkpoint that its mark names or from another."""
+        start = self._mark_of(head).checkpoint_version
+        state = await self._archive.readable_checkpoint(start) if start else State.empty(self._id)
+        while state.version < head.version:
+            try:
+                async for records in self.history(state.version, head.version):
+                    await self._runtime.threads.run(_apply_all, state, records)
+            except DataLoss:
+                # An archiver may have stored a checkpoint past the damage, and died before its trim.
+                versions = (await self._archive.keys(CHECKPOINTS)).values()
+                later = [
+                    version for version in versions if max(start, state.version) < version <= head.version
+                ]
+                if not later:
+                    raise
+                state = await self._archive.checkpoint(later[-1])
+        return state
 
     async def history(self, after: int, through: int) -> AsyncGenerator[list[pb.LogRecord], None]:
         """Yield the records that hold the versions in a range, some at a time, or raise `HistoryGone`."""
@@ -197,8 +215,13 @@ class Journal:
     async def _require_not_behind_archive(self, head: Head) -> None:
         """Raise if the archive has records that the log store has never heard of."""
         archived = head.trimmed
-        while records := await self._archive.segment(archived + 1):
-            archived = records[-1].last_version
+        try:
+            while records := await self._archive.segment(archived + 1):
+                archived = records[-1].last_version
+        except DataLoss:
+            # Nothing was trimmed on the strength of this segment, but where it ends is not known. So only
+            # the starts of the segments can show that the archive is ahead.
+            archived = max((await self._archive.keys(SEGMENTS)).values(), default=0)
         # The head is read again, since the log may have grown and been archived after `head` was read.
         if archived > await self.version():
             raise self._old_copy_error()

@@ -39,7 +39,6 @@ from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import DataLoss, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import large_records, rules
-from ravenna.refcas.archive import HistoryGone
 from ravenna.refcas.interface import CommitStatus, StateUpdate, Verdict
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import AppendResult
@@ -262,7 +261,7 @@ class Sequencer:
                     for entry in record.entries:
                         if entry.commit.id in commit_ids:
                             verdicts[entry.commit.id] = Verdict(CommitStatus.COMMITTED, entry.outcomes)
-        except HistoryGone:
+        except DataLoss:  # They have been swept, or are damaged.
             after = through
         if through < self._recent.after:  # Records were dropped from the recent ones during the search.
             return self._recent.after
@@ -299,7 +298,7 @@ class Sequencer:
                 async for records in self._journal.history(self._state.version, head_version):
                     for record in records:
                         await self._apply(record)
-            except HistoryGone:  # The state is so old that the records after it have been swept.
+            except DataLoss:  # The next records are swept or damaged. A checkpoint may be past them.
                 await self._load()
 
     async def _load(self) -> None:

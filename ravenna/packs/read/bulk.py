@@ -1,10 +1,10 @@
 """Find and read many of one repository's objects at once, as a push or a merge does."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ravenna.errors import disk_errors
 from ravenna.git.entries import TooLarge
@@ -16,6 +16,8 @@ from ravenna.packs.read.locator import Locator
 from ravenna.packs.read.reader import ObjectReader
 from ravenna.packs.store.stored import PARTS, retry_if_repacked, search_batches
 from ravenna.proto import records_pb2 as pb
+
+T = TypeVar("T")
 
 
 class ListedCopy(NamedTuple):
@@ -60,8 +62,9 @@ class StoredObjects:
 
         async def search() -> list[bytes]:
             packs = list(self._follower.state.packs.values())
+            first_bytes = range(int(digits[:2].ljust(2, "0"), 16), int(digits[:2].ljust(2, "f"), 16) + 1)
             find = partial(local.starting_with, digits=digits, format=self._locator.format)
-            return await self._cache.read(self._follower.id, packs, (INDEX,), find)
+            return await self._read_rows(packs, (INDEX,), first_bytes, find)
 
         return await retry_if_repacked(self._follower, self._runtime, search)
 
@@ -169,6 +172,21 @@ class StoredObjects:
             places |= await self._search(oids - places.keys(), new)
         return places, listed
 
+    async def _read_rows(
+        self,
+        packs: Sequence[pb.Pack],
+        parts: Sequence[str],
+        first_bytes: Collection[int],
+        job: Callable[[list[LocalPack]], T],
+    ) -> T:
+        """Run a search for oids with these first bytes in the packs' indexes, in a thread."""
+        format = self._locator.format
+        async with self._cache.searchable(
+            self._follower.id, packs, parts, lambda _: first_bytes, format
+        ) as local_packs:
+            with disk_errors("read its cache"):
+                return await self._runtime.threads.run(job, local_packs)
+
     async def _search(self, oids: set[bytes], packs: Sequence[pb.Pack]) -> dict[bytes, ListedCopy]:
         """Search the indexes of these packs, the trusted ones first, until every object is found."""
         places: dict[bytes, ListedCopy] = {}
@@ -179,7 +197,7 @@ class StoredObjects:
                 break
             by_name = {pack.name: pack for pack in batch}
             find = partial(local.find, oids=oids, format=self._locator.format)
-            found = await self._cache.read(self._follower.id, batch, (INDEX, KINDS), find)
+            found = await self._read_rows(batch, (INDEX, KINDS), {oid[0] for oid in oids}, find)
             for oid, (pack_name, object_type, rank) in found.items():
                 places[oid] = ListedCopy(by_name[pack_name], object_type, rank)
             oids = oids - found.keys()

@@ -11,7 +11,7 @@ eviction needs to tell no one.
 
 import asyncio
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ravenna.errors import disk_errors
 from ravenna.git.entries import BadEntry
@@ -21,6 +21,7 @@ from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF
 from ravenna.packs.read import compiled_reads
 from ravenna.packs.read.local import INDEX, KINDS, LocalPack
 from ravenna.packs.read.ranges import ListedPack, RangeReader
+from ravenna.packs.store.index_rows import all_first_bytes
 from ravenna.packs.store.stored import DamagedPack, search_batches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
@@ -164,7 +165,9 @@ class Locator:
             with local.open(INDEX) as index:
                 return ReverseIndex(PackIndex(index, format), pack.pack_bytes, format)
 
-        async with ranges.cache.pinned(self.follower.id, [pack], (INDEX,)) as [local]:
+        async with ranges.cache.searchable(self.follower.id, [pack], (INDEX,), all_first_bytes, format) as [
+            local
+        ]:
             with disk_errors("read its cache"):
                 if local.in_memory:
                     reverse_index = load(local)
@@ -212,8 +215,16 @@ class Locator:
     async def _load(self, listed_packs: list[ListedPack], first_byte: int) -> list[Section]:
         """Each pack's section for oids that start with this byte, in the order of the packs."""
         found: dict[ListedPack, Section] = {}  # It keeps each alive, even if the cache drops it at once.
-        pinned = self.ranges.cache.pinned(
-            self.follower.id, [listed.pack for listed in listed_packs], (INDEX, KINDS)
+        packs = [listed.pack for listed in listed_packs]
+        by_name = {listed.pack.name: listed for listed in listed_packs}
+
+        def first_bytes(pack: pb.Pack) -> Iterator[int]:
+            listed = by_name[pack.name]
+            for number in _sections_to_read(listed, first_byte):
+                yield from range(number << listed.shift, (number + 1) << listed.shift)
+
+        pinned = self.ranges.cache.searchable(
+            self.follower.id, packs, (INDEX, KINDS), first_bytes, self.format
         )
         async with pinned as local_packs:
             lacking = dict(zip(listed_packs, local_packs, strict=True))

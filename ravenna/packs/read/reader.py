@@ -248,9 +248,8 @@ class ObjectReader:
                         done_bytes += len(piece)
                         yield piece
                 break
-            except DamagedPack:
-                await self._locator.follower.refresh()
-                if self._is_listed(location) or not tries_left:
+            except DamagedPack as damage:
+                if await self._is_lost(location, damage) or not tries_left:
                     raise
             # Merges copy an entry as it is, and so mostly do collections.
             moved = await self._with_location(oid, _itself)
@@ -274,9 +273,8 @@ class ObjectReader:
                 data = await self._ranges.read(
                     entry.location.listed, entry.stream_at + frames.start, len(frames)
                 )
-            except DamagedPack:
-                await self._locator.follower.refresh()
-                if self._is_listed(entry.location):
+            except DamagedPack as damage:
+                if await self._is_lost(entry.location, damage):
                     raise
                 entry = await self._with_location(oid, self._uncompressed_entry)
                 continue
@@ -310,8 +308,14 @@ class ObjectReader:
             if self._ranges.blob_store_reads != reads_before:  # Then `for_each` takes all that are left.
                 await for_each(pending, work, self._runtime.limits.objects.downloads_max)
 
-    def _is_listed(self, location: Location) -> bool:
-        return location.listed.pack.name in self._locator.follower.state.packs
+    async def _is_lost(self, location: Location, damage: DamagedPack) -> bool:
+        """Whether a pack that failed to read is still listed. If so, the damage is reported."""
+        follower = self._locator.follower
+        await follower.refresh()
+        if location.listed.pack.name not in follower.state.packs:
+            return False
+        damage.report(follower.id, self._runtime)
+        return True
 
     async def _header(self, location: Location) -> _Header:
         number, at = divmod(location.offset, BLOCK_BYTES)
@@ -373,6 +377,7 @@ class ObjectReader:
                 except BadEntry as problem:
                     blamed = problem.listed if isinstance(problem, BadChain) else location.listed
                     if blamed in repaired:
+                        self._runtime.metrics.damaged_packs.inc()
                         raise _corrupt(oid, blamed, str(problem) or "it is cut short") from None
                     repaired.add(blamed)
                     await self._ranges.repair(blamed)

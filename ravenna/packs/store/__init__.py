@@ -2,5 +2,7 @@
 
 stored        a pack as a blob: its parts, uploading and downloading
 disk_cache    a replica's disk cache; `descriptors` reads it without blocking
+rot           finding cached files whose bytes have changed unseen
+index_rows    the same for the part of a large index that a search reads
 workspace     a job's own copies of packs, where a cache must not be trusted
 """

@@ -4,7 +4,8 @@ The cache is never synced, and may be wiped or damaged at any time, so a file pr
 
 Trust. A file is given to a job only after this process has checked it against the manifest's checksum, and
 only while its *stamp* (size, inode and time) is the same as then. `peek`, `source_of` and `read_range` are
-the exceptions: they check nothing, and their caller checks each entry that it reads.
+the exceptions: they check nothing, and their caller checks each entry that it reads. A file can also rot with
+no change of stamp (`rot.py`), so small ones are checked at each use, and the others after a job has failed.
 
 Eviction. The least recently used files go when the cache is over its size. A file is *pinned* while a job
 uses it, and then stays, even if that keeps the cache over its size.
@@ -31,10 +32,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ravenna.concurrency.fan_out import for_each
-from ravenna.errors import DiskFull, disk_errors
-from ravenna.packs.read.local import PACK, LocalPack
+from ravenna.errors import DataLoss, DiskFull, RavennaError, disk_errors
+from ravenna.git.hashes import ObjectFormat
+from ravenna.packs.read.local import KINDS, PACK, LocalPack
 from ravenna.packs.store.descriptors import OpenFile
 from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of, stamps
+from ravenna.packs.store.index_rows import RowChecker
+from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files, within_budget
 from ravenna.packs.store.stored import PARTS, BlobPart, NewPack, PackStore, blob_part, file_chunks
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
@@ -61,6 +65,7 @@ class PackCache:
         self._used_bytes = 0  # by those files, and by the others that `count_external_bytes` has counted
         self._pins: Counter[str] = Counter()  # how many jobs are using each path
         self._busy: dict[str, asyncio.Task[None]] = {}  # the task that is at work on each path
+        self._rows = RowChecker()
         self._removals: set[asyncio.Task[None]] = set()
         # The repository's id and the version of each view, by its directory. A view has links to these files.
         self.views: dict[Path, tuple[str, int]] = {}
@@ -133,6 +138,42 @@ class PackCache:
                 return await self._runtime.threads.run(job, local)
 
     @asynccontextmanager
+    async def searchable(
+        self,
+        repository_id: str,
+        packs: Sequence[pb.Pack],
+        parts: Sequence[str],
+        first_bytes: Callable[[pb.Pack], Iterable[int]],
+        format: ObjectFormat,
+    ) -> AsyncIterator[list[LocalPack]]:
+        """Like `pinned`, for indexes in which only oids with some `first_bytes` are sought.
+
+        Those rows are checked for rot, however large the indexes are.
+        """
+
+        def check(on_disk: list[tuple[pb.Pack, LocalPack]]) -> None:
+            for pack, local in on_disk:
+                self._rows.check(pack, local, set(first_bytes(pack)), format, with_kinds=KINDS in parts)
+
+        async with self.pinned(repository_id, packs, parts) as local_packs:
+            on_disk = [
+                (pack, local) for pack, local in zip(packs, local_packs, strict=True) if not local.in_memory
+            ]
+            size_bytes = sum(pack.index_bytes + pack.objects for pack, _ in on_disk)
+            if (
+                size_bytes > self._runtime.limits.objects.job_rot_check_bytes_max
+            ):  # Else `pinned` has checked.
+                try:
+                    with disk_errors("read its cache"):
+                        await self._runtime.threads.run(check, on_disk)
+                except CacheDamaged:
+                    for pack, _ in on_disk:
+                        self.require_recheck(repository_id, pack.name)
+                    async with self.pinned(repository_id, packs, parts):
+                        pass  # That has replaced the damaged files.
+            yield local_packs
+
+    @asynccontextmanager
     async def pinned(
         self, repository_id: str, packs: Sequence[pb.Pack], parts: Sequence[str], on_disk: bool = False
     ) -> AsyncIterator[list[LocalPack]]:
@@ -189,7 +230,8 @@ class PackCache:
         try:
             lacking = []
             with disk_errors("read its cache"):
-                seen = await self._runtime.threads.run(stamps, wanted) if wanted else []
+                seen, rotted = await self._runtime.threads.run(self._inspect, wanted) if wanted else ([], [])
+            self._distrust(rotted)
             for path, current in zip(wanted, seen, strict=True):
                 if current and current == self._files.get(path) and path not in self._busy:
                     self._files.move_to_end(path)
@@ -198,13 +240,29 @@ class PackCache:
             if lacking:
                 at_once = self._runtime.limits.objects.downloads_max
                 await for_each(lacking, lambda path: self._obtain(path, wanted[path], before[path]), at_once)
-            yield list(wanted)
+            try:
+                yield list(wanted)
+            except Exception as error:
+                if isinstance(error, DataLoss) or not isinstance(error, RavennaError):  # It may have met rot.
+                    self._distrust(wanted)
+                raise
         finally:
             for path in wanted:
                 self._pins[path] -= 1
                 if not self._pins[path]:
                     del self._pins[path]
             self._shrink()
+
+    def _inspect(self, wanted: dict[str, BlobPart]) -> tuple[list[Stamp | None], list[str]]:
+        """Return the stamp of each file, and the paths of the small ones that have rotted. Blocks."""
+        seen = stamps(wanted)
+        trusted = {
+            path: FileChecksum(part.length, part.crc32)
+            for (path, part), current in zip(wanted.items(), seen, strict=True)
+            if current and current == self._files.get(path)
+        }
+        bytes_max = self._runtime.limits.objects.job_rot_check_bytes_max
+        return seen, damaged_files(within_budget(trusted, bytes_max))
 
     async def keep(self, repository_id: str, pack: pb.Pack, new: NewPack) -> None:
         """Take in a pack that was just uploaded, to spare its download. Any files of it are moved here."""
@@ -292,7 +350,7 @@ class PackCache:
         return data if len(data) == length else None
 
     def require_recheck(self, repository_id: str = "", name: str = "") -> None:
-        """Have one pack's files, or by default all files, checked again before their next use.
+        """Have the files of a pack, of a repository, or by default all, checked again before their next use.
 
         A disk can corrupt a file with no change of its stamp.
         """
@@ -300,9 +358,15 @@ class PackCache:
         if name:
             stem = self.stem(repository_id, name)
             paths = self._files.keys() & {stem + part for part in PARTS}
+        elif repository_id:
+            paths = self._by_repository.get(repository_id, ())
+        self._distrust(paths)
+
+    def _distrust(self, paths: Iterable[str]) -> None:
         for path in paths:
-            # No file has this stamp. The size stays, since it still counts against the cache's.
-            self._files[path] = Stamp(self._files[path].size, inode=_NO_INODE, modified_ns=0)
+            if path in self._files:
+                # No file has this stamp. The size stays, since it still counts against the cache's.
+                self._files[path] = Stamp(self._files[path].size, inode=_NO_INODE, modified_ns=0)
 
     def count_external_bytes(self, size_bytes: int) -> None:
         """Count other files against the cache's size, or with a negative size, stop counting them."""
@@ -448,6 +512,7 @@ class PackCache:
 
         for path in paths:
             self._close(path)
+            self._rows.forget(path)
             self._used_bytes -= self._files.pop(path).size
             repository_id, _ = _owner_of(path)
             del self._by_repository[repository_id][path]

@@ -56,6 +56,17 @@ class DamagedPack(DataLoss):
     def __init__(self, message: str, name: str = "") -> None:
         super().__init__(message)
         self.name = name
+        self._is_reported = False
+
+    def report(self, repository_id: str, runtime: Runtime) -> None:
+        """Count and log this for the operator, once however often it is called.
+
+        A blob that is only missing may have been replaced, so first make sure that it is still listed.
+        """
+        if not self._is_reported:
+            self._is_reported = True
+            runtime.metrics.damaged_packs.inc()
+            log.error("a stored pack is damaged", extra={"repository_id": repository_id, "cause": str(self)})
 
 
 class BlobPart(NamedTuple):
@@ -228,6 +239,7 @@ async def retry_if_repacked(follower: Follower, runtime: Runtime, job: Callable[
         except DamagedPack as damage:
             await follower.refresh()
             if damage.name in follower.state.packs:
+                damage.report(follower.id, runtime)
                 raise
     raise Unavailable("the repository's packs keep changing; try again")
 
@@ -270,7 +282,7 @@ class PackStore:
         self._runtime.metrics.downloaded_bytes.inc(wanted.length)
         with disk_errors("read its cache"):
             if not await self._runtime.threads.run(wanted.matches, file_chunks(target)):
-                raise wanted.corrupt()
+                raise self._corrupt(wanted)
 
     async def read_range(self, wanted: BlobPart, start: int, length: int) -> bytes:
         """Read a range of a part, which cannot be checked here. Raises `DamagedPack` if it is short."""
@@ -279,7 +291,7 @@ class PackStore:
         self._runtime.metrics.downloaded_bytes.inc(len(data))
         self._runtime.metrics.range_reads.inc()
         if len(data) < length:
-            raise wanted.corrupt()
+            raise self._corrupt(wanted)
         return data
 
     async def check(self, repository_id: str, pack: pb.Pack) -> None:
@@ -314,9 +326,17 @@ class PackStore:
             at = wanted.start - first.start
             content = data[at : at + wanted.length]
             if not wanted.matches([content]):
-                raise wanted.corrupt()
+                raise self._corrupt(wanted)
             parts[wanted.suffix] = content
         return LocalPack(pack.name, stem="", in_memory=parts)
+
+    def _corrupt(self, wanted: BlobPart) -> DamagedPack:
+        """The error for a corrupt part. No race explains that, so a pack's is reported, whoever reads it."""
+        damage = wanted.corrupt()
+        if wanted.suffix in PARTS:  # Accelerators and responses can be made again.
+            _, repository_id, *_ = wanted.key.split("/")
+            damage.report(repository_id, self._runtime)
+        return damage
 
 
 @contextmanager

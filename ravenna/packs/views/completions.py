@@ -16,13 +16,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ravenna.errors import DataLoss, disk_errors
+from ravenna.errors import Unavailable, disk_errors
 from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
 from ravenna.packs.read.local import LocalPack
 from ravenna.packs.repack.completing import complete_locally
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.file_stamps import Stamp, stamps
+from ravenna.packs.store.rot import FileChecksum, file_checksums
 from ravenna.packs.store.stored import PARTS
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
@@ -39,6 +40,7 @@ class _Completion:
     pack: LocalPack
     covers: frozenset[str]  # the names of thin packs
     files: dict[str, Stamp | None]  # the stamps of its parts when they were written, by path
+    checksums: dict[str, FileChecksum]  # likewise
 
     @property
     def size_bytes(self) -> int:
@@ -78,6 +80,14 @@ class Completions:
                     self.drop()
                 self.drop_stale()
 
+    def checksums(self) -> dict[str, FileChecksum]:
+        """The checksums of the files that `covering` is providing, by their names in a view."""
+        return {
+            completion.pack.name + part: completion.checksums[completion.pack.stem + part]
+            for completion in self._kept
+            for part in PARTS
+        }
+
     def drop_stale(self) -> None:
         """Drop the completions that cover an unlisted pack, or all of them if the repository is deleted."""
         if self._in_use:  # `covering` calls this again when it ends.
@@ -112,6 +122,8 @@ class Completions:
             if name not in covered:
                 tier = pack.tier if name in self._seen else _NEW
                 groups[tier].append(pack)
+                # Rot in its index would be copied into the completion, where no check could find it.
+                self._cache.require_recheck(self._follower.id, name)
         if groups:
             # Bases are found soonest in complete packs, so those come first.
             needed = sorted((pack for pack in listed if pack.name not in covered), key=lambda pack: pack.thin)
@@ -139,14 +151,16 @@ class Completions:
                     pack = await helper.call(self._helpers, complete_locally, *arguments)
                 paths = [pack.stem + part for part in PARTS]
                 files = dict(zip(paths, await in_thread(stamps, paths), strict=True))
+                checksums = await in_thread(file_checksums, paths)
         except BaseException as error:
             self._cache.remove_scratch(directory)
-            if isinstance(error, DataLoss):  # The disk may be at fault, so the next try checks every file.
+            # The disk may be at fault, so the next try checks every file.
+            if isinstance(error, Exception) and not isinstance(error, Unavailable):
                 self._drop_pending = True
                 for source in local:
                     self._cache.require_recheck(self._follower.id, source.name)
             raise
-        completion = _Completion(directory, pack, names, files)
+        completion = _Completion(directory, pack, names, files, checksums)
         self._kept.append(completion)
         self._cache.count_external_bytes(completion.size_bytes)
 

@@ -4,6 +4,11 @@ What is not read in process is left to C git, which needs a repository on disk. 
 with a few small files, and hard links to cached packs. It never changes, so a merge, a collection or an
 eviction from the cache disturbs no git that is running in it. Thin packs are replaced by completions
 (`completions.py`).
+
+C git checks little of what it reads, so from a rotted file it may fail, or succeed with a wrong result. A view
+therefore knows the checksum of each of its files. They are checked before each use as far as a budget
+allows, and all of them after git has failed or has made a pack. A damaged view is dropped, and the next is
+built from files that have been checked against the manifest, and downloaded again if need be.
 """
 
 import asyncio
@@ -12,15 +17,19 @@ import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from ravenna.errors import disk_errors
+from ravenna.concurrency.shared_check import SharedCheck
+from ravenna.errors import RavennaError, disk_errors
 from ravenna.git.hashes import FORMATS, TREE
+from ravenna.git.process import GitFailed
 from ravenna.git.refnames import INTERNAL
 from ravenna.packs.read.local import INDEX, PACK, LocalPack
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.file_stamps import Stamp, stamps
-from ravenna.packs.store.stored import DamagedPack, accelerator_parts, retry_if_repacked
+from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files, file_checksums, within_budget
+from ravenna.packs.store.stored import DamagedPack, accelerator_parts, blob_part, retry_if_repacked
 from ravenna.packs.views.completions import Completions
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import Refs, State
@@ -52,6 +61,11 @@ class _View:
     version: int
     files: dict[str, Stamp | None] = field(default_factory=dict)  # their stamps when they were written
     users: int = 1  # the requests that use it, and one more while it is the newest
+    checksums: dict[str, FileChecksum] = field(default_factory=dict)  # of the same files
+    is_damaged: bool = False
+    # These look for damage, within the budget and in every file. Requests that come together share a run.
+    check_some: SharedCheck = field(init=False)
+    check_all: SharedCheck = field(init=False)
 
 
 def write_view(
@@ -86,6 +100,19 @@ def write_view(
     for link, source in sources_by_link.items():
         os.link(source, link)
     return [*paths, *sources_by_link]
+
+
+def _linked_checksums(
+    directory: Path, repository_id: str, state: State, completed: Mapping[str, FileChecksum]
+) -> dict[str, FileChecksum]:
+    """The checksums of all that a view may link to, by the link's path. `completed` has the completions'."""
+    parts = accelerator_parts(repository_id, state.header.accelerators)
+    for pack in state.packs.values():
+        for part in (PACK, INDEX):
+            parts[f"pack/{pack.name}{part}"] = blob_part(repository_id, pack, part)
+    checksums = {path: FileChecksum(part.length, part.crc32) for path, part in parts.items()}
+    checksums |= {f"pack/{name}": value for name, value in completed.items()}
+    return {f"{directory}/objects/{path}": value for path, value in checksums.items()}
 
 
 def _packed_refs(refs: Refs) -> bytes:
@@ -132,11 +159,22 @@ class Views:
         self._closed = False
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Path]:
-        """Provide the path of a view of the follower's version, or of a later one, until the block ends."""
-        view = await self._acquire(self._follower.state.version)
+    async def open(self, makes_pack: bool = False) -> AsyncIterator[Path]:
+        """Provide the path of a view of the follower's version, or of a later one, until the block ends.
+
+        If the block fails and the view proves damaged, this raises `CacheDamaged` instead. With `makes_pack`
+        it does so after a success too, since git copies entries unchecked, and its pack may be cached.
+        """
+        view = await self._acquire_checked()
         try:
-            yield view.directory
+            try:
+                yield view.directory
+            except Exception as error:
+                if isinstance(error, GitFailed) or not isinstance(error, RavennaError):
+                    await self._require_sound(view)
+                raise
+            if makes_pack:
+                await self._require_sound(view)
         finally:
             self._release(view)
 
@@ -181,6 +219,33 @@ class Views:
         self._replace_newest(None)
         self._completions.close()
 
+    async def _acquire_checked(self) -> _View:
+        """Like `_acquire`, but a view in which the budget's check finds damage is replaced first."""
+        view = await self._acquire(self._follower.state.version)
+        try:
+            await view.check_some()
+        except BaseException:
+            self._release(view)
+            raise
+        if not view.is_damaged:
+            return view
+        self._release(view)
+        return await self._acquire(view.version)
+
+    async def _require_sound(self, view: _View) -> None:
+        await view.check_all()
+        if view.is_damaged:
+            raise CacheDamaged
+
+    async def _check(self, view: _View, bytes_max: int | None) -> None:
+        """Look for damage in a view's files. If there is any, distrust all that a view is built from."""
+        files = view.checksums if bytes_max is None else within_budget(view.checksums, bytes_max)
+        if view.is_damaged or not await self._runtime.threads.run(damaged_files, files):
+            return
+        view.is_damaged = True
+        self._cache.require_recheck(self._follower.id)
+        self.drop()
+
     async def _acquire(self, version: int) -> _View:
         """A view of at least this version, which the caller must `_release`."""
         async with self._building:
@@ -205,9 +270,16 @@ class Views:
         view = _View(self._cache.scratch_path(), state.version)
         self._cache.views[view.directory] = self._follower.id, view.version
 
-        def write(packs: list[LocalPack], extras: dict[str, str]) -> None:
+        bytes_max = self._runtime.limits.objects.git_rot_check_bytes_max
+        view.check_some = SharedCheck(partial(self._check, view, bytes_max))
+        view.check_all = SharedCheck(partial(self._check, view, None))
+
+        def write(packs: list[LocalPack], extras: dict[str, str], completed: dict[str, FileChecksum]) -> None:
             files = write_view(view.directory, state, packs, extras)
             view.files = dict(zip(files, stamps(files), strict=True))
+            known = _linked_checksums(view.directory, self._follower.id, state, completed)
+            view.checksums = {path: known[path] for path in files if path in known}
+            view.checksums |= file_checksums(path for path in files if path not in known)
 
         try:
             async with AsyncExitStack() as pins:
@@ -216,10 +288,12 @@ class Views:
                 pinned = self._cache.pinned(self._follower.id, complete, (PACK, INDEX), on_disk=True)
                 packs = await pins.enter_async_context(pinned)
                 extras = await self._accelerators(state, pins)
+                completed = {}
                 if len(complete) < len(listed):
                     packs += await pins.enter_async_context(self._completions.covering(listed))
+                    completed = self._completions.checksums()
                 with disk_errors("write to its cache"):
-                    await self._runtime.run_to_completion(write, packs, extras)
+                    await self._runtime.run_to_completion(write, packs, extras, completed)
         except BaseException:
             self._release(view)
             raise

@@ -14,6 +14,7 @@ from ravenna.git.process import Git, GitFailed
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.rot import CacheDamaged
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.negotiation import PackRequest
 from ravenna.replica.fetch.prepared import CloneShape, PreparedPack, PreparedPacks, SimilarClones
@@ -200,7 +201,8 @@ class PackGenerator:
             else:
                 stem = await git_pack.pack_to_file(*arguments)
             prepared = await self._prepared.load(self._shape, fetch.wants, stem, repository.format)
-        except (GitFailed, OSError) as error:  # The disk may be full, and a streamed pack needs no room.
+        except (GitFailed, OSError, CacheDamaged) as error:
+            # The disk may be full, and a streamed pack needs no room. It also gets a new view after damage.
             log.warning("no pack was prepared", extra={"repository_id": repository.id, "cause": str(error)})
         finally:
             if not prepared:

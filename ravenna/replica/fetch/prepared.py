@@ -40,7 +40,7 @@ from ravenna.packs.helper import Helpers
 from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.packs.repack import copying
 from ravenna.packs.store.disk_cache import PackCache
-from ravenna.packs.store.file_stamps import Stamp, stamps
+from ravenna.packs.store.rot import FileChecksum, damaged_files, file_checksums
 from ravenna.packs.store.stored import NewPack
 from ravenna.replica.fetch.spool import read_exactly
 from ravenna.replica.state.repository import CacheEpoch
@@ -78,12 +78,12 @@ class PreparedPack:
     wants: frozenset[bytes]
     pack: LocalPack
     index: PackIndex  # in memory
-    stamps: dict[str, Stamp | None]  # by path, of each file as it was written
+    checksums: dict[str, FileChecksum]  # by path, of each file as it was written
     users: int = 0  # The files are removed when this falls to zero.
 
     def size_bytes(self, suffix: str = "") -> int:
         """Return the size of its files, or only of the one with this suffix."""
-        return sum(stamp.size for path, stamp in self.stamps.items() if stamp and path.endswith(suffix))
+        return sum(file.size_bytes for path, file in self.checksums.items() if path.endswith(suffix))
 
 
 class PreparedPacks:
@@ -142,7 +142,7 @@ class PreparedPacks:
             if shape.depth:  # Copying a part of the pack needs each object's type.
                 copying.write_kinds(pack, format.name)
                 paths.append(stem + KINDS)
-            return PreparedPack(shape, wants, pack, index, dict(zip(paths, stamps(paths), strict=True)))
+            return PreparedPack(shape, wants, pack, index, file_checksums(paths))
 
         with disk_errors("write to its cache"):
             return await self._runtime.run_to_completion(read)
@@ -173,10 +173,11 @@ class PreparedPacks:
             self._release(prepared)
 
     async def is_intact(self, prepared: PreparedPack) -> bool:
-        """Whether a pack's files look as they did when they were written. If not, the pack is dropped."""
-        with disk_errors("read its cache"):
-            current_stamps = await self._runtime.threads.run(stamps, prepared.stamps.keys())
-        if current_stamps == list(prepared.stamps.values()):
+        """Whether a pack's files hold what was written. If not, the pack is dropped.
+
+        This reads all of them, which costs less than the clone that follows.
+        """
+        if not await self._runtime.threads.run(damaged_files, prepared.checksums):
             return True
         self._drop(prepared)
         return False
@@ -218,7 +219,7 @@ class PreparedPacks:
         return ()
 
     def distrust(self) -> None:
-        """Drop every prepared pack, since none has a checksum to be checked against."""
+        """Drop every prepared pack. They are checked at each use, but a fresh one also packs tighter."""
         self.drop_all()
 
     def drop_all(self) -> None:

@@ -10,8 +10,9 @@ Nothing is ever invalidated, since a key holds all that its response depends on.
 epoch, so a response that may hold collected objects is never found again, and `retain` removes its file.
 
 The files outlive the process, and the disk is not trusted. A file gets its name only once it is whole, and
-that name has its checksum. Like a cached pack, it is checked before its first use by this process, and is
-then trusted while its stamp (what `stat` says of it) stays the same. A file that fails is made again.
+that name has its checksum. It is checked whole before its first use by this process, and whenever its stamp
+(what `stat` says of it) has changed. A file can rot with no such change, so each block is also checked as it
+is sent. A file that fails is made again.
 
 A reader has its file open, so an eviction does not disturb it. A full disk does not fail a fetch either:
 the spool then passes the response through memory, and it is not kept.
@@ -31,10 +32,11 @@ from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors, error_for_user
+from ravenna.git.block_checksums import BLOCK_BYTES, BlockChecksums
 from ravenna.git.upload import Fetch
 from ravenna.packs.store.disk_cache import PackCache, unlink_all
 from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of
-from ravenna.packs.store.stored import checksum, file_chunks
+from ravenna.packs.store.rot import CacheDamaged, read_checksums
 from ravenna.replica.fetch.spool import ResponseSpool, read_exactly
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.repository import CacheEpoch
@@ -71,6 +73,7 @@ class CachedResponse:
     size_bytes: int
     crc32: int
     stamp: Stamp | None  # None until the file has been checked
+    blocks: BlockChecksums | None = None  # known once it has had a stamp
     is_shared: bool = False  # whether this process has begun to put it in the blob store
 
 
@@ -154,9 +157,10 @@ class ResponseCache:
                     descriptor, piece = opened
                     offset = len(piece)
                     yield piece
-                    while length := min(cached.size_bytes - offset, self._piece_bytes()):
-                        yield await self._read(descriptor, offset, length)
-                        offset += length
+                    while offset < cached.size_bytes:
+                        piece = await self._read_checked(job.key, cached, descriptor, offset)
+                        offset += len(piece)
+                        yield piece
                 else:
                     spool = self._join_or_start(job, cleanup)
                     on_source(spool)
@@ -169,7 +173,7 @@ class ResponseCache:
     async def checked_stream(self, job: ResponseJob) -> AsyncGenerator[bytes, None]:
         """Stream a response to a client that, unlike Git, checks nothing. Raises `Unavailable` at damage.
 
-        A file can rot with no change of stamp. So the last piece is held back until all that was read has
+        A spool's file has no checks as it is read. So the last piece is held back until all that was read has
         matched the checksum of what was written.
         """
         sources: list[CachedResponse | ResponseSpool] = []
@@ -185,7 +189,7 @@ class ResponseCache:
         if crc32 != source.crc32:
             if job.key in self._cached:
                 self._drop([job.key])
-            raise Unavailable("the server's cache was damaged; try again")
+            raise CacheDamaged
         yield held_back
 
     def repositories(self) -> list[str]:
@@ -218,14 +222,31 @@ class ResponseCache:
         async with self._admission.reading_piece():
             return await self._runtime.run_to_completion(read_exactly, descriptor, start, length)
 
+    async def _read_checked(
+        self, key: ResponseKey, cached: CachedResponse, descriptor: int, start: int
+    ) -> bytes:
+        """Read the next piece of a response's file. If that is damaged, drop the response, and raise."""
+        try:
+            async with self._admission.reading_piece():
+                arguments = (cached, descriptor, start, self._piece_bytes())
+                return await self._runtime.run_to_completion(_read_blocks, *arguments)
+        except Unavailable:
+            if self._cached.peek(key) is cached:
+                self._drop([key])
+            raise
+
     async def _open_file(
         self, job: ResponseJob, cached: CachedResponse, cleanup: ExitStack
     ) -> _OpenResponse | None:
         """Open a response's file, for `cleanup` to close. If it is gone or damaged, drop it and give None."""
-        length = min(cached.size_bytes, self._piece_bytes())
+        length = self._piece_bytes()
 
         def has_right_checksum() -> bool:
-            return checksum(file_chunks(cached.path)) == (cached.size_bytes, cached.crc32)
+            blocks, crc32 = read_checksums(cached.path)
+            if (blocks.size_bytes, crc32) != (cached.size_bytes, cached.crc32):
+                return False
+            cached.blocks = blocks
+            return True
 
         def try_open(may_check: bool) -> _OpenResponse | None:
             with suppress(OSError, Unavailable):
@@ -234,7 +255,7 @@ class ResponseCache:
                 file_stamp = stamp_of(os.fstat(descriptor))
                 if file_stamp == cached.stamp or (may_check and has_right_checksum()):
                     cached.stamp = file_stamp
-                    return _OpenResponse(descriptor, read_exactly(descriptor, 0, length))
+                    return _OpenResponse(descriptor, _read_blocks(cached, descriptor, 0, length))
             return None
 
         async with self._admission.reading_piece():
@@ -327,7 +348,7 @@ class ResponseCache:
 
         file_stamp = await self._runtime.threads.run(move)
         if file_stamp and file_stamp.size == spool.size_bytes:
-            cached = CachedResponse(path, spool.size_bytes, spool.crc32, file_stamp)
+            cached = CachedResponse(path, spool.size_bytes, spool.crc32, file_stamp, spool.blocks.finish())
             self._add(job.key, cached)
             if pending.requests > 1:
                 job.on_repeat(cached)
@@ -369,6 +390,17 @@ class ResponseCache:
         """Count a change of size, here and in the pack cache, with which the responses share the disk."""
         self._cached_bytes += change_bytes
         self._cache.count_external_bytes(change_bytes)
+
+
+def _read_blocks(cached: CachedResponse, descriptor: int, start: int, length: int) -> bytes:
+    """Read about `length` bytes of a response, in whole blocks. Blocks, and raises `CacheDamaged`."""
+    assert cached.blocks
+    whole_blocks_bytes = max(length // BLOCK_BYTES, 1) * BLOCK_BYTES
+    data = read_exactly(descriptor, start, min(whole_blocks_bytes, cached.size_bytes - start))
+    if not cached.blocks.match(start, data):
+        log.warning("a cached file was damaged", extra={"path": cached.path})
+        raise CacheDamaged
+    return data
 
 
 def _file_name(key: ResponseKey, crc32: int) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ravenna.errors import RavennaError, Unavailable, disk_errors
 from ravenna.git import pktline
+from ravenna.git.block_checksums import ChecksumBuilder
 from ravenna.git.pktline import Band
 from ravenna.runtime import Runtime
 
@@ -41,6 +42,7 @@ class ResponseSpool:
         self.is_sideband_framed = is_sideband_framed
         self.size_bytes = 0  # of all that has been written
         self.crc32 = 0  # of the same
+        self.blocks = ChecksumBuilder()  # of what is in the file
         self.file_bytes = 0  # how much of that is in the file
         self.is_all_in_file = path is not None
         self._runtime = runtime
@@ -166,4 +168,5 @@ class ResponseSpool:
         while unwritten:
             written_bytes = os.write(self._descriptor, unwritten)
             unwritten = unwritten[written_bytes:]
+        self.blocks.update(data)
         self.crc32 = zlib.crc32(data, self.crc32)

@@ -97,6 +97,7 @@ class FileContent:
                 raise
             except DataLoss as error:
                 if repaired_at_offset == wanted.start:  # The repair did not help.
+                    self._runtime.metrics.damaged_packs.inc()
                     raise DataLoss(f"blob {self._oid.hex()} is corrupt in the blob store: {error}") from None
                 repaired_at_offset = wanted.start
                 await self._repair_cache()
@@ -162,8 +163,7 @@ class FileContent:
 
     def _distrust_packs(self) -> None:
         """Have every cached pack verified before git next reads it. The bases of a delta may be in any."""
-        for name in self._repository.state.packs:
-            self._cache.require_recheck(self._repository.id, name)
+        self._cache.require_recheck(self._repository.id)
 
     async def _unverified_range(self, wanted: range, size_bytes: int) -> AsyncGenerator[bytes, None]:
         """Yield a range of the content, in the cheapest way that the blob's storage allows."""
