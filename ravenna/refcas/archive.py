@@ -35,10 +35,7 @@ class ArchiveDamaged(DataLoss):
     """A repository's state cannot be rebuilt, since a blob of its archive is corrupt or missing."""
 
     def __init__(self, cause: object) -> None:
-        super().__init__(
-            f"the repository's log does not load: {cause}. Put that blob back from a backup; "
-            'see "A damaged log" in docs/compaction.md'
-        )
+        super().__init__(f"{cause}. Put that blob back from a backup; see docs/compaction.md#a-damaged-log")
 
 
 def repository_prefix(repository_id: str) -> str:

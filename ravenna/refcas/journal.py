@@ -98,6 +98,10 @@ class Journal:
                 async for records in self.history(state.version, head.version):
                     await self._runtime.threads.run(_apply_all, state, records)
             except DataLoss:
+                if state.version < start:
+                    # The way around the checkpoint is damaged too. This raises the checkpoint's own error.
+                    state = await self._archive.checkpoint(start)
+                    continue
                 # An archiver may have stored a checkpoint past the damage, and died before its trim.
                 versions = (await self._archive.keys(CHECKPOINTS)).values()
                 later = [

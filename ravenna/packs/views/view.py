@@ -5,8 +5,8 @@ with a few small files, and hard links to cached packs. It never changes, so a m
 eviction from the cache disturbs no git that is running in it. Thin packs are replaced by completions
 (`completions.py`).
 
-C git checks little of what it reads, so from a rotted file it may fail, or succeed with a wrong result. A view
-therefore knows the checksum of each of its files. They are checked before each use as far as a budget
+C git checks little of what it reads, so from a rotted file it may fail, or succeed with a wrong result. So a
+view knows the checksum of each of its files. They are checked before each use as far as a budget
 allows, and all of them after git has failed or has made a pack. A damaged view is dropped, and the next is
 built from files that have been checked against the manifest, and downloaded again if need be.
 """

@@ -32,7 +32,7 @@ from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors, error_for_user
-from ravenna.git.block_checksums import BLOCK_BYTES, BlockChecksums
+from ravenna.git.block_checksums import BlockChecksums
 from ravenna.git.upload import Fetch
 from ravenna.packs.store.disk_cache import PackCache, unlink_all
 from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of
@@ -395,8 +395,7 @@ class ResponseCache:
 def _read_blocks(cached: CachedResponse, descriptor: int, start: int, length: int) -> bytes:
     """Read about `length` bytes of a response, in whole blocks. Blocks, and raises `CacheDamaged`."""
     assert cached.blocks
-    whole_blocks_bytes = max(length // BLOCK_BYTES, 1) * BLOCK_BYTES
-    data = read_exactly(descriptor, start, min(whole_blocks_bytes, cached.size_bytes - start))
+    data = read_exactly(descriptor, start, len(cached.blocks.blocks_around(range(start, start + length))))
     if not cached.blocks.match(start, data):
         log.warning("a cached file was damaged", extra={"path": cached.path})
         raise CacheDamaged

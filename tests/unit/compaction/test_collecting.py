@@ -184,7 +184,10 @@ async def test_fsck_names_a_broken_promise_and_a_damaged_log(tmp_path):
     assert f"{key} is corrupt" in await site.fsck()
     key = next(key for key in site.blobs.blobs if "/checkpoints/" in key)
     del site.blobs.blobs[key]
-    assert await site.fsck() == [f"the log does not load: {key} is missing from the blob store"]
+    [problem] = await site.fsck()
+    assert problem.startswith(
+        f"the log does not load: {key} is missing from the blob store. Put that blob back"
+    )
 
 
 # ---- The sweep
