@@ -160,9 +160,8 @@ class PackCache:
                 (pack, local) for pack, local in zip(packs, local_packs, strict=True) if not local.in_memory
             ]
             size_bytes = sum(pack.index_bytes + pack.objects for pack, _ in on_disk)
-            if (
-                size_bytes > self._runtime.limits.objects.job_rot_check_bytes_max
-            ):  # Else `pinned` has checked.
+            # Within its budget, `pinned` has just checked every byte.
+            if size_bytes > self._runtime.limits.objects.job_rot_check_bytes_max:
                 try:
                     with disk_errors("read its cache"):
                         await self._runtime.threads.run(check, on_disk)
@@ -211,7 +210,7 @@ class PackCache:
         async def read(wanted: BlobPart) -> None:
             data = await self._store.read_range(wanted, 0, wanted.length)
             if not await self._runtime.threads.run(wanted.matches, [data]):
-                raise wanted.corrupt()
+                raise self._store.corrupt(wanted)
             parts_by_name[wanted.name][wanted.suffix] = data
 
         await for_each(blob_parts, read, self._runtime.limits.objects.downloads_max)

@@ -282,7 +282,7 @@ class PackStore:
         self._runtime.metrics.downloaded_bytes.inc(wanted.length)
         with disk_errors("read its cache"):
             if not await self._runtime.threads.run(wanted.matches, file_chunks(target)):
-                raise self._corrupt(wanted)
+                raise self.corrupt(wanted)
 
     async def read_range(self, wanted: BlobPart, start: int, length: int) -> bytes:
         """Read a range of a part, which cannot be checked here. Raises `DamagedPack` if it is short."""
@@ -291,7 +291,7 @@ class PackStore:
         self._runtime.metrics.downloaded_bytes.inc(len(data))
         self._runtime.metrics.range_reads.inc()
         if len(data) < length:
-            raise self._corrupt(wanted)
+            raise self.corrupt(wanted)
         return data
 
     async def check(self, repository_id: str, pack: pb.Pack) -> None:
@@ -326,11 +326,11 @@ class PackStore:
             at = wanted.start - first.start
             content = data[at : at + wanted.length]
             if not wanted.matches([content]):
-                raise self._corrupt(wanted)
+                raise self.corrupt(wanted)
             parts[wanted.suffix] = content
         return LocalPack(pack.name, stem="", in_memory=parts)
 
-    def _corrupt(self, wanted: BlobPart) -> DamagedPack:
+    def corrupt(self, wanted: BlobPart) -> DamagedPack:
         """The error for a corrupt part. No race explains that, so a pack's is reported, whoever reads it."""
         damage = wanted.corrupt()
         if wanted.suffix in PARTS:  # Accelerators and responses can be made again.
