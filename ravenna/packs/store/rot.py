@@ -61,13 +61,18 @@ def within_budget(files: Mapping[str, FileChecksum], bytes_max: int) -> dict[str
 
 
 def damaged_files(files: Mapping[str, FileChecksum]) -> list[str]:
-    """Return the paths of the files that fail their checksums, or cannot be read. Blocks."""
+    """Return the paths of the files that fail their checksums, or cannot be read. Blocks.
+
+    A file that has gone is not among them. Its stamp shows that, and whoever has it open is unharmed.
+    """
     damaged = []
     for path, expected in files.items():
         try:
             if checksum(file_chunks(path)) != expected:
                 log.warning("a cached file was damaged", extra={"path": path})
                 damaged.append(path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
         except OSError:
             damaged.append(path)
     return damaged

@@ -177,7 +177,10 @@ class PreparedPacks:
 
         This reads all of them, which costs less than the clone that follows.
         """
-        if not await self._runtime.threads.run(damaged_files, prepared.checksums):
+        files = prepared.checksums
+        if await self._runtime.threads.run(
+            lambda: all(map(os.path.exists, files)) and not damaged_files(files)
+        ):
             return True
         self._drop(prepared)
         return False
