@@ -56,3 +56,15 @@ def test_the_history_index_covers_what_formats_1_and_2_archived(start_server, tm
     assert list(server.client.history("old/sha1", actor="admin")) == scanned
     changes = [change for event in scanned for change in event.action.changes]
     assert any("land_only" in change.new and not change.HasField("old") for change in changes)
+
+
+def test_formats_1_and_2_are_backed_up(start_server, tmp_path):
+    data = tmp_path / "server0" / "data"
+    with tarfile.open(RELEASE_DATA) as archive:
+        archive.extractall(data, filter="data")
+    start_server().cli("backup", tmp_path / "server1" / "data")
+
+    restored = start_server()
+    for name, refs in json.loads((data / "refs.json").read_text()).items():
+        assert {ref.decode(): oid for ref, oid in restored.refs(name).items()} == refs
+        assert restored.client.check(name).problems == []
