@@ -156,6 +156,7 @@ class Views:
         self._runtime = runtime
         self._newest: _View | None = None
         self._building = asyncio.Lock()
+        self._is_suspect = False  # whether the next use must check every file first
         self._closed = False
 
     @asynccontextmanager
@@ -171,10 +172,15 @@ class Views:
                 yield view.directory
             except Exception as error:
                 if isinstance(error, GitFailed) or not isinstance(error, RavennaError):
+                    self._is_suspect = True
                     await self._require_sound(view)
                 raise
             if makes_pack:
                 await self._require_sound(view)
+        except asyncio.CancelledError:
+            # A client leaves as soon as it sees a bad pack or git's complaint, and that cancels the block.
+            self._is_suspect |= makes_pack
+            raise
         finally:
             self._release(view)
 
@@ -220,10 +226,10 @@ class Views:
         self._completions.close()
 
     async def _acquire_checked(self) -> _View:
-        """Like `_acquire`, but a view in which the budget's check finds damage is replaced first."""
+        """Like `_acquire`, but a view in which a check finds damage is replaced first."""
         view = await self._acquire(self._follower.state.version)
         try:
-            await view.check_some()
+            await (self._check_all(view) if self._is_suspect else view.check_some())
         except BaseException:
             self._release(view)
             raise
@@ -233,9 +239,13 @@ class Views:
         return await self._acquire(view.version)
 
     async def _require_sound(self, view: _View) -> None:
-        await view.check_all()
+        await self._check_all(view)
         if view.is_damaged:
             raise CacheDamaged
+
+    async def _check_all(self, view: _View) -> None:
+        await view.check_all()
+        self._is_suspect = False
 
     async def _check(self, view: _View, bytes_max: int | None) -> None:
         """Look for damage in a view's files. If there is any, distrust all that a view is built from."""
