@@ -114,7 +114,9 @@ class Compactor:
         entries_by_repository: defaultdict[str, list[ScheduledJob]] = defaultdict(list)
         for entry in due_entries:
             entries_by_repository[entry.repository_id].append(entry)
-        due_ids = list(entries_by_repository)
+        # A job that is running has yet to clear its entries.
+        running_ids = {key for key, opened in self._open.items() if _SCHEDULED_JOB in opened.running_jobs}
+        due_ids = [due_id for due_id in entries_by_repository if due_id not in running_ids]
         self._runtime.randomness.shuffle(due_ids)  # Every compactor is told of the same ones.
         self._waiting[_Pool.SCHEDULED_JOBS] = {
             due_id: partial(self._start_scheduled_job, due_id, entries_by_repository[due_id])
