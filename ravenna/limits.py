@@ -226,7 +226,7 @@ class HttpLimits:
     waiting_connections_max: int = 16_384
     # While others wait to be accepted, how long a connection may wait for its client: without a token, and
     # with one. After that it is closed.
-    crowded_anonymous_seconds: float = 2.0
+    crowded_anonymous_seconds: float = 5.0
     crowded_idle_seconds: float = 5.0
     # While others wait, a connection that is older than this is closed after its next response.
     crowded_turn_seconds: float = 5.0

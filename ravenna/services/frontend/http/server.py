@@ -73,6 +73,7 @@ class HttpServer:
         self._tasks: dict[Connection, asyncio.Task[None]] = {}
         self._in_handshake: set[Connection] = set()
         self._accepting = False
+        self._ticked_at = self._loop.time()
         self._out_of_resources = False  # so that one shortage is logged once
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Connections inherit this. It drops one whose unread response is all in the kernel's buffer.
@@ -115,8 +116,10 @@ class HttpServer:
         for connection in self._tasks:
             connection.check_deadlines(now)
         if self._state.crowded:
-            self._make_room(now)
+            # As of the last tick, as input has been read since. A slow turn is not the client's fault.
+            self._make_room(self._ticked_at)
             self._state.crowded = False  # `_accept` sets it again if any still wait.
+        self._ticked_at = now
         self._resume_accepting()
 
     def _make_room(self, now: float) -> None:
