@@ -67,7 +67,14 @@ class ReadCalls:
         question.ClearField("page_size")
         digest = sha256(b"".join([*page.start.oids, question.SerializeToString()])).digest()
         repository = snapshot.repository
-        key = repository.id, repository.cache_epoch, snapshot.version, caller.id, type(request), digest
+        key = (
+            repository.id,
+            repository.cache_epoch,
+            snapshot.version,
+            caller.id,
+            type(request).__name__,
+            digest,
+        )
         return aclosing(self._read_ahead.items(key, page, list_items))
 
     def _enter_paged(self, caller: Caller, request: _PagedRead) -> AbstractAsyncContextManager[Snapshot]:
