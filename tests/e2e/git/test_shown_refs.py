@@ -19,7 +19,7 @@ def fleet(request, name, work):
 
 
 def refs(clone):
-    return set(clone.git("for-each-ref", "--format=%(refname:short)", "refs/remotes", "refs/tags").split())
+    return set(clone.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes", "refs/tags").split())
 
 
 @pytest.mark.parametrize("protocol", [0, 2])
