@@ -293,6 +293,8 @@ async def _fetch_listed_packs(
     async def fetch() -> tuple[State, dict[str, LocalPack]]:
         _check_still_ours(repository.state, collection_id)
         state = repository.state.copy()
+        # C git may need the active ones later, when they may have been merged and swept. So copy those.
+        await workspace.fetch(state.packs_with_status(pb.Pack.ACTIVE), report)
         packs = list(state.packs.values())
         local_packs = await workspace.fetch_in_place(packs, repository.resources.blob_folder, report)
         return state, dict(zip(state.packs, local_packs, strict=True))

@@ -117,7 +117,7 @@ async def _reused_garbage(
     """Return the objects of the condemned packs that are still stored, and that no ref has reached since."""
     if not rescue.written:
         return set()
-    written = await workspace.fetch_in_place(rescue.written, repository.resources.blob_folder)
+    written = await workspace.fetch(rescue.written)
     condemned = await workspace.fetch_in_place(rescue.condemned, repository.resources.blob_folder)
     live = await workspace.fetch(rescue.live)
     format_name = roots.state.header.object_format
