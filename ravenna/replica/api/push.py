@@ -127,7 +127,7 @@ class PushHandler:
                 updates = await authorize_in_thread(request, repository, self._runtime)
             else:
                 updates = authorize(request, repository.state)
-            if not updates.allowed and not updates.landings:
+            if updates and not updates.allowed and not updates.landings:  # If None, the pipeline judges.
                 await reader.drain()
                 return await self._report(push, request, WriteResult(updates))
             quotas.count_push(request.caller, repository)

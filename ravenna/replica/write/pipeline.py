@@ -177,6 +177,9 @@ class Pipeline:
                     is_current = True
                 if len(request.commands) > INLINE_REFS_MAX:
                     updates = await authorize_in_thread(request, repository, self._runtime)
+                    if updates is None:
+                        repository = None
+                        continue
                 else:
                     updates = authorize(request, repository.state)
                 try:

@@ -11,6 +11,8 @@ from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
+from ravenna.replica.write import pipeline
+from ravenna.replica.write.authorize import authorize
 from tests.support import packs
 from tests.support.checkers import with_each_checker
 from tests.support.packs import commit, ref_delta, snapshot
@@ -120,6 +122,22 @@ async def test_a_push_does_not_follow_its_repository_to_a_new_name(site, point):
     assert "does not exist" in (await pushing)[MAIN]
     assert await site.refs("test/renamed") == {MAIN: BASE[0].oid}
     assert await site.refcas.resolve(NAME) is None
+
+
+async def test_a_push_of_many_refs_does_not_follow_a_rename_under_its_thread(site, monkeypatch):
+    run = site.runtime.threads.run
+
+    async def rename_while_authorizing(job, *arguments):
+        if job is authorize and await site.refcas.resolve(NAME):
+            await site.change(rename=pb.Rename(name="test/renamed"))
+            assert await site.replica.registry.find(NAME) is None
+        return await run(job, *arguments)
+
+    monkeypatch.setattr(pipeline, "INLINE_REFS_MAX", 1)
+    monkeypatch.setattr(site.runtime.threads, "run", rename_while_authorizing)
+    report = await site.push([(A, None, BASE[0]), (B, None, BASE[0])])
+    assert "ok" not in report.values()
+    assert await site.refs("test/renamed") == {MAIN: BASE[0].oid}
 
 
 @with_each_checker
