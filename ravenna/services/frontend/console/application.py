@@ -93,6 +93,9 @@ async def _dispatch(page: Page) -> Response:
     route, page.params = found
     page.tab = route.tab
     handler = {"GET": route.get, "HEAD": route.get, "POST": route.post}.get(exchange.method)
+    if not handler and exchange.method == "POST" and not origins.is_browser(exchange.headers):
+        # /SERVICE/METHOD looks like /OWNER/NAME, and a Connect client takes only 404 for an unknown method.
+        raise NotFound("there is no method of the API at this address")
     if not handler:
         allowed = ", ".join(["GET", "HEAD"] * bool(route.get) + ["POST"] * bool(route.post))
         response = await page.render("error.html", 405, code=405, message=f"use {allowed}", request_id="")
