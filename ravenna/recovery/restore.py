@@ -197,8 +197,7 @@ class _Restorer:
         """Restore a repository once more, under a name that is made unique by its id. Returns that name."""
         old_name = restored.header.name
         repository_id = restored.header.repository_id
-        owner, _, rest = old_name.partition("/")
-        name = f"{owner}/{rest[:_KEPT_NAME_CHARACTERS]}-{repository_id[:_ID_SUFFIX_CHARACTERS]}"
+        name = unique_name(restored.header)
         self.notes.append(f"two repositories were named {old_name}; the older is now {name}")
         state = await self._fence_archive(repository_id, new_name=name)
         assert state
@@ -218,7 +217,7 @@ class _Restorer:
             return None
         for _ in range(self._runtime.limits.refcas.append_attempts_max):
             await catch_up(state, archive)
-            record = _restore_record(state, new_name or state.header.name, self._runtime)
+            record = restore_record(state, new_name or state.header.name, self._runtime)
             had_lifetime = state.header.settings.expires_ms and not state.header.deleted_ms
             stored_records = await archive.add_segment([record])
             if stored_records == [record]:  # Otherwise an old archiver has got there first.
@@ -278,7 +277,13 @@ def _former_names(headers: list[pb.Header], runtime: Runtime) -> dict[str, pb.Fo
     return {name: former for name, former in entries.items() if former.generation}
 
 
-def _restore_record(state: State, name: str, runtime: Runtime) -> pb.LogRecord:
+def unique_name(header: pb.Header) -> str:
+    """The name for a repository that must leave its own to another."""
+    owner, _, rest = header.name.partition("/")
+    return f"{owner}/{rest[:_KEPT_NAME_CHARACTERS]}-{header.repository_id[:_ID_SUFFIX_CHARACTERS]}"
+
+
+def restore_record(state: State, name: str, runtime: Runtime) -> pb.LogRecord:
     """The record that follows a state, makes its version leap, and gives the repository this name."""
     version = state.version + VERSIONS_SKIPPED
     now_ms = runtime.now_ms()

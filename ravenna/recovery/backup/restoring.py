@@ -11,11 +11,13 @@ from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
+from ravenna.recovery.archived import archived_state
 from ravenna.recovery.backup.catalog import restored_catalog
 from ravenna.recovery.backup.destination import MANIFEST, read_manifest
 from ravenna.recovery.backup.run import keys_of
-from ravenna.recovery.restore import RestoredRepository, RestoreResult
+from ravenna.recovery.restore import RestoredRepository, RestoreResult, restore_record, unique_name
 from ravenna.refcas import installation, schedule
+from ravenna.refcas.archive import Archive
 from ravenna.refcas.logstore import LogStore
 from ravenna.runtime import Runtime
 
@@ -38,7 +40,7 @@ async def restore_backup(
 
     With problems and without `skip_damaged`, it changes nothing.
     """
-    owner, _ = await installation.read_from_store(blobs)
+    owner, owner_tag = await installation.read_from_store(blobs)
     assert owner
     if owner.backup_lease_ends_ms > runtime.now_ms():
         raise FailedPrecondition("a backup is being written there, or has just died; try again in a minute")
@@ -65,10 +67,13 @@ async def restore_backup(
         return RestoreResult("", manifest.started_ms, [], [], problems, from_backup=True)
 
     new = await adoption.begin(log, "restore", owner, runtime)
-    await adoption.take_store(blobs, new)
+    # A run that has begun since the manifest was read has changed the tag, and perhaps the blobs.
+    if owner.id != new.id and not await blobs.replace(installation.KEY, wrap(new), owner_tag):
+        raise FailedPrecondition("a backup has begun there meanwhile; try again when it has finished")
     report("restoring repositories")
     # A run that was interrupted may have left later parts of the logs, which must not be taken for ours.
     await for_each(stored.keys() - keys_of(manifest.repositories).keys(), blobs.delete, _AT_ONCE)
+    notes = await _settle_names(whole, blobs, runtime)
     await for_each(whole, lambda copy: _start_log(copy, log, blobs, runtime), _AT_ONCE)
     report("restoring the catalog")
     rows = restored_catalog(manifest.catalog, whole, runtime.now_ms())
@@ -81,8 +86,38 @@ async def restore_backup(
         for copy in whole
         if not copy.header.deleted_ms
     ]
-    notes = [f"when the backup was taken, {problem}" for problem in manifest.problems]
+    notes += [f"when the backup was taken, {problem}" for problem in manifest.problems]
     return RestoreResult(new.id, manifest.started_ms, sorted(repositories), notes, problems, from_backup=True)
+
+
+async def _settle_names(copies: list[pb.BackupRepository], blobs: BlobStore, runtime: Runtime) -> list[str]:
+    """Of copies with one name, rename all but the one that was active last. Returns a note for each.
+
+    That happens if a repository was damaged, so that its copy fell behind, and then gave up its name.
+    """
+    live = [copy for copy in copies if not copy.header.deleted_ms]
+    live.sort(key=lambda copy: max(copy.updated_ms, copy.header.created_ms), reverse=True)
+    taken_names = set()
+    notes = []
+    for copy in live:
+        name = copy.header.name
+        if name in taken_names:
+            await _rename(copy, blobs, runtime)
+            notes.append(f"two repositories were named {name}; the older is now {copy.header.name}")
+        taken_names.add(name)
+    return notes
+
+
+async def _rename(copy: pb.BackupRepository, blobs: BlobStore, runtime: Runtime) -> None:
+    """End a repository's archive with a record that gives it a unique name, and update `copy` to match."""
+    repository_id = copy.header.repository_id
+    archive = Archive(repository_id, blobs, runtime)
+    state = await archived_state(archive, repository_id)
+    [record] = await archive.add_segment([restore_record(state, unique_name(state.header), runtime)])
+    state.apply(record)
+    await archive.add_checkpoint(state)
+    copy.header.CopyFrom(state.header)
+    copy.version = copy.checkpoint_version = state.version
 
 
 async def _start_log(copy: pb.BackupRepository, log: LogStore, blobs: BlobStore, runtime: Runtime) -> None:

@@ -126,9 +126,13 @@ class BackupRun:
         await for_each(repository_ids, copy_one, _REPOSITORIES_AT_ONCE)
 
     async def _settle_names(self) -> None:
-        """Copy again those that have one name, because it passed from one to the other between the copies."""
+        """Copy again those that have one name, because it passed from one to the other between the copies.
+
+        A damaged one cannot be brought up to date. It keeps its old name, and a restore settles that.
+        """
         for _ in range(self._runtime.limits.compactor.backup_tries_max):
-            live = [copy.header for copy in self._copies.values() if not copy.header.deleted_ms]
+            sound = [copy for key, copy in self._copies.items() if key not in self._problems]
+            live = [copy.header for copy in sound if not copy.header.deleted_ms]
             holders = Counter(header.name for header in live)
             rivals = [header for header in live if holders[header.name] > 1]
             if not rivals:

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ravenna import layout
-from ravenna.blob import BlobStore, check_conditional_writes, open_store
+from ravenna.blob import BlobStore, check_conditional_writes, folder_of, open_store
 from ravenna.compaction.repository import JobResources
 from ravenna.errors import FailedPrecondition, InvalidArgument, disk_errors
 from ravenna.packs.store.workspace import ProgressCallback, ignore_progress
@@ -75,6 +75,14 @@ async def restore_if_backup(log_store: LogStore, blobs: BlobStore, runtime: Runt
     log.info("started from a backup", extra={"taken": time_text(done.complete_ms)})
     for note in done.notes:
         log.warning("the backup lacks writes", extra={"cause": note})
+
+
+def folder_around(blob_url: str) -> Path | None:
+    """The folder to which a backup was written, given its blob store, or None if it is not in one."""
+    blob_folder = folder_of(blob_url)
+    if blob_folder and (blob_folder.parent / "lock").is_file():
+        return blob_folder.parent.resolve()
+    return None
 
 
 def _folder_of(location: str) -> Path | None:

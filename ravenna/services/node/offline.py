@@ -19,7 +19,7 @@ from ravenna.recovery.restore import RestoreResult, restore
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.runtime import Runtime, ThreadPool
-from ravenna.services.node import data_folder
+from ravenna.services.node import backups, data_folder
 from ravenna.services.node.stores import SQLITE_FILE, open_log
 
 _THREADS = 16
@@ -60,10 +60,15 @@ async def run_restore(
     async with _command_runtime() as (stack, runtime):
         if not etcd:
             stack.enter_context(data_folder.locked(data))
-        blobs = await stack.enter_async_context(open_store(layout.blob_url(blob, data), runtime))
+        blob_url = layout.blob_url(blob, data)
+        blobs = await stack.enter_async_context(open_store(blob_url, runtime))
         await check_conditional_writes(blobs, runtime)
         log = await stack.enter_async_context(open_log(etcd or data, runtime))
         if await holds_backup(blobs, runtime):
+            folder = backups.folder_around(blob_url)
+            # A run that writes to a folder holds its lock, and no lease.
+            if folder and (etcd or folder != data.resolve()):
+                stack.enter_context(data_folder.locked(folder, holder="a server or a backup"))
             return await restore_backup(log, blobs, runtime, report, skip_damaged)
         return await restore(log, blobs, runtime, report, skip_damaged, roll_back)
 

@@ -6,6 +6,8 @@ import itertools
 
 import pytest
 
+from ravenna import layout
+from ravenna.blob import open_store
 from ravenna.errors import Aborted, FailedPrecondition, Unavailable
 from ravenna.git.lfs import Pointer
 from ravenna.packs.lfs.objects import LfsObjects
@@ -14,6 +16,8 @@ from ravenna.proto import api_pb2 as api
 from ravenna.recovery.backup.destination import Destination
 from ravenna.recovery.backup.restoring import restore_backup
 from ravenna.recovery.backup.run import BackupRun
+from ravenna.services.node import data_folder
+from ravenna.services.node.offline import run_restore
 from tests.support.garbage import BASE, DAY, MAIN, OLD, A, B, gc, let_a_compactor_run, start
 from tests.support.memory import Intercepted, MemoryBlobs
 from tests.support.packs import snapshot
@@ -40,11 +44,11 @@ class Target(Intercepted):
                 await self.action()
 
 
-async def back_up(site, target):
+async def back_up(site, target, problem_count=0):
     destination = Destination(target, 0, site.runtime)
     run = BackupRun(site.refcas, site.blobs, destination, site.folder, site.runtime, ignore_progress)
     result, problems = await run.run("source")
-    assert problems == []
+    assert len(problems) == problem_count, problems
     return result
 
 
@@ -199,3 +203,61 @@ async def test_a_run_whose_destination_is_taken_over_commits_nothing(tmp_path):
     with pytest.raises(Aborted, match="taken over"):
         await back_up(site, target)
     assert "backup" not in target.inner.blobs
+
+
+async def test_a_damaged_repository_that_was_replaced_stops_no_backup_and_is_kept(tmp_path):
+    site = await start(tmp_path)
+    target = Target()
+    await back_up(site, target)
+    await site.push([(B, None, OLD[0])], *OLD)
+    for key in list(site.blobs.blobs):
+        if "/packs/" in key:
+            await site.blobs.delete(key)
+    site.now += 1
+    await site.api.delete_repository(CALLER, api.DeleteRepositoryRequest(name=NAME))
+    await site.api.create_repository(CALLER, api.CreateRepositoryRequest(name=NAME))
+    await back_up(site, target, problem_count=1)
+
+    new = Site(site.folder)
+    new.now = site.now
+    new.blobs.inner = target.inner
+    await restore_backup(new.log, new.blobs, new.runtime, ignore_progress)
+    assert await new.refcas.list_names("", "", 10) == [
+        (NAME, await site.refcas.resolve(NAME)),
+        (f"{NAME}-{site.id[:8]}", site.id),
+    ]
+    state = await new.refcas.load(site.id)
+    assert state.header.name == f"{NAME}-{site.id[:8]}"
+    assert {name: ref.oid for name, ref in state.refs.targets.items()} == {MAIN: BASE[0].oid}
+
+
+async def test_a_restore_that_a_run_overtakes_leaves_the_backup_whole(tmp_path):
+    site = await with_lfs_file(tmp_path)
+    target = Target()
+    await back_up(site, target)
+    await erase_branch(site)
+
+    new = Site(site.folder)
+    new.blobs.inner = target.inner
+    new.blobs.once("before replace", lambda: back_up(site, target))
+    with pytest.raises(FailedPrecondition, match="a backup has begun"):
+        await restore_backup(new.log, new.blobs, new.runtime, ignore_progress)
+    assert (await restore_backup(new.log, new.blobs, new.runtime, ignore_progress)).problems == []
+    assert await new.fsck() == []
+    assert await new.refs() == {MAIN: BASE[0].oid}
+
+
+async def test_a_folder_is_not_restored_while_a_run_has_it(tmp_path):
+    site = await start(tmp_path)
+    folder = tmp_path / "backup"
+    blob_url = layout.blob_url(None, folder)
+
+    async def restore():
+        return await run_restore(tmp_path / "data", None, blob_url, ignore_progress, False, False)
+
+    with data_folder.locked(folder):
+        async with open_store(blob_url, site.runtime) as target:
+            await back_up(site, target)
+        with pytest.raises(FailedPrecondition, match="in use by a server or a backup"):
+            await restore()
+    assert [repository.name for repository in (await restore()).repositories] == [NAME]
