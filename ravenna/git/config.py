@@ -20,6 +20,8 @@ _TOKEN = re.compile(
 )
 _ESCAPE = re.compile(rb'\\(.)|"', re.DOTALL)  # in a value: an escaped character, or a quote
 _BLANKS = b" \t\r"
+# Git skips blanks until a value has a character, but keeps those in quotes.
+_LEADING_BLANKS = re.compile(rb'\A(?:[ \t\r]|\\\n|"(?:\\\n)*+")*+')
 # What `_ESCAPE` stands for, by its group. An escaped newline joins two lines, and a quote is dropped.
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"b": b"\b", b"\n": b"", None: b""}
 _NEEDS_ESCAPE = {b"\n": b"\\n", b"\t": b"\\t", b'"': b'\\"', b"\\": b"\\\\"}
@@ -88,5 +90,5 @@ def _parse_value(written: bytes) -> bytes:
     """A value with its quotes and escapes undone, up to any NUL."""
     # This comes first, since blanks before a closing quote count.
     trimmed = written.replace(b"\r\n", b"\n").rstrip(_BLANKS)
-    value = _ESCAPE.sub(lambda match: _ESCAPED.get(match[1], match[1]), trimmed)
-    return value.lstrip(_BLANKS).partition(b"\0")[0]
+    value = _ESCAPE.sub(lambda match: _ESCAPED.get(match[1], match[1]), _LEADING_BLANKS.sub(b"", trimmed))
+    return value.partition(b"\0")[0]

@@ -20,6 +20,7 @@ from ravenna.git.hashes import BLOB, COMMIT, SHA1, SHA256, TREE
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs.check import compiled
 from ravenna.packs.ranks import UNTRUSTED, RankedObject
+from ravenna.packs.read import compiled_reads
 from tests.support import packs
 from tests.support.differential import Case, compare, load_copy
 
@@ -121,18 +122,19 @@ def build(recipe):
     return Case(bytes(body) + format.hasher(body).digest(), stored, format, budget)
 
 
-def _checkers():
-    """The installed checker; or the build that `tests.fuzz.sanitized` names, both linked and not."""
+def _extensions():
+    """The installed extension; or the build that `tests.fuzz.sanitized` names, both linked and not."""
     path = os.environ.get("FUZZED_EXTENSION")
     if not path:
-        return [compiled.accept]
+        return [compiled_reads._checker] if compiled.accept else []
     linked = load_copy(path)
     unlinked = load_copy(path)
     compiled.link_libraries(linked)
-    return [linked.accept, unlinked.accept]
+    return [linked, unlinked]
 
 
-_CHECKERS = _checkers()
+EXTENSIONS = _extensions()
+_CHECKERS = [extension.accept for extension in EXTENSIONS] or [None]
 
 
 def checkers(recipe):

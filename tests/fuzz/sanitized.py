@@ -1,6 +1,6 @@
-"""Fuzz the compiled checker against Python's, under AddressSanitizer and UndefinedBehaviorSanitizer.
+"""Fuzz the compiled checker or readers under AddressSanitizer and UndefinedBehaviorSanitizer.
 
-It needs clang and the extra `fuzz`: python -m tests.fuzz.sanitized [SECONDS]
+It needs clang and the extra `fuzz`: python -m tests.fuzz.sanitized [checkers|readers] [SECONDS]
 """
 
 import os
@@ -16,6 +16,7 @@ from scripts.build_checker import EXTENSION, build
 # With fuzzer-no-link, the C code's branches guide the fuzzer too.
 FLAGS = ["-O1", "-g", "-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"]
 
+arguments = sys.argv[1:] or ["checkers"]
 with tempfile.TemporaryDirectory() as directory:
     extension = Path(directory, EXTENSION.name)
     build(extension, FLAGS, compiler=["clang"])
@@ -29,4 +30,4 @@ with tempfile.TemporaryDirectory() as directory:
         # Python leaves much allocated at exit. tests/unit/packs/test_compiled_checker.py looks for leaks.
         "ASAN_OPTIONS": "detect_leaks=0",
     }
-    sys.exit(subprocess.call([sys.executable, "-m", "tests.fuzz", "checkers", *sys.argv[1:]], env=env))
+    sys.exit(subprocess.call([sys.executable, "-m", "tests.fuzz", *arguments], env=env))

@@ -39,7 +39,7 @@ from ravenna.services.frontend import downloads, lfs, listings
 from ravenna.services.frontend.http import Exchange
 from ravenna.services.frontend.http.parser import Request
 from ravenna.units import parse_milliseconds
-from tests.fuzz import checkers
+from tests.fuzz import checkers, file_formats, messages, stored
 from tests.support import packs
 from tests.support.packs import pkt
 
@@ -186,6 +186,9 @@ def _pkts(*lines):
 
 # By name: the target, and its seeds.
 TARGETS = {
+    **file_formats.TARGETS,
+    **messages.TARGETS,
+    **stored.TARGETS,
     "requests": (
         requests,
         [

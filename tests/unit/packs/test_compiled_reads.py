@@ -2,61 +2,19 @@
 
 import random
 import sys
-import weakref
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ravenna.git import packindex
 from ravenna.git.hashes import BLOB, SHA1, SHA256
 from ravenna.git.links import tree_links
 from ravenna.packs import ranks
 from ravenna.packs.read import compiled_reads
-from ravenna.packs.read.ranges import ListedPack
-from ravenna.proto import records_pb2 as pb
-from tests.support import packs
-from tests.support.packs import Obj, delta, ofs_delta, ref_delta, whole
+from tests.support.chains import Chain
 from tests.support.trees import TREES, encode
 
 pytestmark = pytest.mark.skipif(not compiled_reads.rebuild, reason="the extension is not built")
-
-AMPLE_BYTES = 2**20
-
-
-class Chain:
-    """Eight versions of a file. A complete pack has five, by both kinds of delta, and a thin one the rest."""
-
-    def __init__(self, format):
-        text = random.Random(1).randbytes(1500)
-        self.files = files = [Obj("blob", text + b"line\n" * n, format.name) for n in range(8)]
-        self.entries = [whole(files[0])]
-        for number in range(1, 8):
-            instructions = delta(files[number - 1].data, files[number].data)
-            if number in (2, 3):
-                self.entries.append(ofs_delta(len(self.entries[-1]), instructions))
-            else:
-                self.entries.append(ref_delta(files[number - 1], instructions))
-        self.packs, self.sources, self._sections = [], {}, []
-        self._add_pack("complete", range(5), format)
-        self._add_pack("thin", range(5, 8), format)
-
-    def _add_pack(self, stem, numbers, format):
-        rows, offset = [], 12
-        for number in numbers:
-            rows.append((self.files[number].oid, offset, 0, ranks.kinds_byte(BLOB, max(number - 4, 0))))
-            offset += len(self.entries[number])
-        index, kinds = packindex.encode(rows, bytes(format.oid_bytes), format)
-        self._sections.append(packindex.PackIndex(index, format).section(range(256), kinds))
-        self.packs.append(ListedPack("", pb.Pack(), stem))
-        self.packs[-1].sections = [weakref.ref(self._sections[-1])]
-        self.sources[stem] = packs.pack(*(self.entries[number] for number in numbers))
-
-    def rebuild(self, number, contents=None, waypoints=None, bytes_max=AMPLE_BYTES):
-        oid, waypoint_at = self.files[number].oid, (waypoints or {}).get
-        return compiled_reads.rebuild(
-            self.packs, oid, contents or {}, waypoint_at, self.sources.get, bytes_max
-        )
 
 
 @pytest.mark.parametrize("format", [SHA1, SHA256])
