@@ -10,8 +10,9 @@ import contextvars
 import os
 import selectors
 import subprocess
+from collections import Counter
 
-from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
+from ravenna.errors import OutcomeUnknown, Unavailable
 from ravenna.git.process import GitFailed
 from tests.support.memory import InlineHelpers
 
@@ -66,6 +67,7 @@ class Chaos:
 
     def __init__(self, rng):
         self.rng = rng
+        self.counts = Counter()  # of the faults that have happened, by kind
         # Each run has rates of its own, since no one mix finds every fault.
         self.stalls = rng.choice([0.003, 0.01, 0.03])
         self.faults = rng.choice([0, 0.002, 0.01])
@@ -77,11 +79,14 @@ class Chaos:
     async def delay(self):
         """Wait for a few milliseconds, or in a stall for some seconds."""
         stalled = self.rng.random() < self.stalls
+        self.counts["stall"] += stalled
         await asyncio.sleep(self.rng.expovariate(1 / 3) if stalled else self.rng.uniform(0, 0.01))
 
-    def fault(self):
+    def fault(self, kind):
         """Decide whether this step fails."""
-        return self.rng.random() < self.faults
+        fails = self.rng.random() < self.faults
+        self.counts[kind] += fails
+        return fails
 
 
 class Process:
@@ -111,7 +116,7 @@ class Process:
         A request may take effect after its sender has given up, or died.
         """
         await self.pause()
-        if self.chaos.fault():
+        if self.chaos.fault("refused request"):
             raise Unavailable("the request was refused")
 
         async def travel():
@@ -119,11 +124,11 @@ class Process:
             return await work()
 
         request = spawn(travel())
-        if self.chaos.fault():
+        if self.chaos.fault("late request"):
             raise lost("the request timed out")
         result = await asyncio.shield(request)
         await self.pause()
-        if self.chaos.fault():
+        if self.chaos.fault("lost reply"):
             raise lost("the reply was lost")
         return result
 
@@ -213,11 +218,3 @@ class Programs:
         """Run a job, as `Helpers.run`."""
         await self._process.pause()
         return await InlineHelpers().run(job, arguments, answer)
-
-
-async def with_staleness(work):
-    """Return the result of `work`, or None if it fails with an error that the product may give."""
-    try:
-        return await work
-    except RavennaError:
-        return None

@@ -292,15 +292,9 @@ class QueueWorld(World):
         if pauses:
             await self.set_paused(False)
 
-    async def story(self):
-        """Run the actors under faults. Then, with none, see that the queue empties and leaves nothing."""
-        truth = self.truth
-        await self.set_up()
-        while not truth.tip:
-            await self.push_to_main()
-        await self.require_checks()
-        self.in_background(self.watch_candidates())
-        actors = [
+    def actors(self):
+        """Return the agents, the operator and the crashes."""
+        return [
             (self.propose, self.rng.choice([0.5, 1, 2])),
             (self.steer, 4),
             (self.pause, 10),
@@ -309,10 +303,18 @@ class QueueWorld(World):
             (self.operate, 6),
             (self.crash, 4),
         ]
-        await asyncio.gather(*(self.repeat(*actor) for actor in actors))
 
-        self.chaos.calm()
-        await asyncio.sleep(30)  # A stalled request may yet lift the rule, or pause the queue.
+    async def story(self):
+        """Run the actors under faults. Then, with none, see that the queue empties and leaves nothing."""
+        truth = self.truth
+        await self.set_up()
+        while not truth.tip:
+            await self.push_to_main()
+        await self.require_checks()
+        self.in_background(self.watch_candidates())
+        await asyncio.gather(*(self.repeat(*actor) for actor in self.actors()))
+
+        await self.calm_down()  # A stalled request may yet lift the rule, or pause the queue.
         await self.require_checks()
         require(await self.set_paused(False), "a call failed with no fault")
         # Nothing calls on the new replicas but the CI, so they must find the queue by themselves.

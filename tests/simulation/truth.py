@@ -61,6 +61,7 @@ class Truth:
         self._id = repository_id
         self._packs_at = {0: []}  # the names of the listed packs, by version
         self._discarded = []  # versions and tips
+        self._banned = set()  # every oid that a purge has been started for
         self._contents = {}  # by pack name
         self._checked = None  # the names of the packs in which `present` was found
         self._journal = Journal(repository_id, self.log, self.blobs, Runtime(_Now()))
@@ -68,6 +69,8 @@ class Truth:
     def after(self, operation, args, result):
         """Follow a call that has taken effect on a store, and check what it could have broken."""
         self.trace.update(f"{operation} {args[0] if isinstance(args[0], str) else ''}".encode())
+        if operation in ("append", "trim") and args[0] != self._id:
+            return  # It is a fork's.
         if operation == "append" and result is AppendResult.DONE:
             record = unwrap(pb.LogRecord, args[3], "record")
             if record.spill_key:
@@ -81,6 +84,10 @@ class Truth:
                 loaded.to_checkpoint() == self.state.to_checkpoint(), "durable: the stores have lost a write"
             )
 
+    def load(self, repository_id):
+        """Return the state of another repository, such as a fork, from the stores."""
+        return at_once(Journal(repository_id, self.log, self.blobs, Runtime(_Now())).load())
+
     def _blob(self, key):
         """Return a blob that must be stored."""
         require(key in self.blobs.blobs, f"closed: {key} is needed and not stored")
@@ -89,6 +96,7 @@ class Truth:
     def _apply(self, record):
         """Follow a record that has entered the log, checking each update against the model's refs."""
         self.state.apply(record)
+        self._banned.update(ban.oid for ban in self.state.header.bans)
         for entry in record.entries:
             for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
                 if outcome.refusal:
@@ -156,6 +164,7 @@ class Truth:
         require(present >= set(self.refs_at[-1].values()), "closed: a ref has lost its target")
         horizon = self.state.header.horizon_version
         retained = {oid for version, oid in self._discarded if oid and version > horizon}
-        require(present >= retained, "closed: a retained tip is lost")
+        for tip in retained - present:  # A purge drops those that reach its object.
+            require(self.reached([tip]) & self._banned, "closed: a retained tip is lost")
         for name in self._packs_at[at_once(self.log.head(self._id)).trimmed]:
             self._blob(pack_key(self._id, name))  # The blob store alone is a whole, older copy.

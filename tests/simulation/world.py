@@ -11,12 +11,15 @@ import os
 import random
 import re
 import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 
 from ravenna.compaction import commands
 from ravenna.compaction.compactor import run_compactor
 from ravenna.compaction.repository import JobResources, MaintainedRepository
+from ravenna.errors import DataLoss, RavennaError
 from ravenna.limits import Limits
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PackStore
@@ -36,7 +39,6 @@ from tests.simulation.machine import (
     Remote,
     VirtualLoop,
     spawn,
-    with_staleness,
 )
 from tests.simulation.packfiles import read_objects
 from tests.simulation.truth import Truth, require
@@ -87,6 +89,15 @@ def pack_in(response):
     return None
 
 
+@dataclass
+class Totals:
+    """How often each fault has happened, and how the actors' calls have ended."""
+
+    faults: Counter = field(default_factory=Counter)
+    successes: Counter = field(default_factory=Counter)  # by operation
+    errors: Counter = field(default_factory=Counter)  # by operation and code
+
+
 class World:
     """One run: its nodes, its actors and the `story` that they play."""
 
@@ -101,6 +112,7 @@ class World:
         self.chaos = Chaos(self.rng)
         self.truth = Truth(ID, lambda: int((10**9 + self.loop.time()) * 1000))
         self.failure = self.loop.create_future()
+        self.totals = Totals()
         self.nodes = {}  # by role and number
         self.history = []  # the commit, tree and file of each commit that clients have made
         self.refused = []  # the labels of the pushes that were told that they had failed
@@ -133,6 +145,7 @@ class World:
         programs = Programs(process)
         node = self.nodes[role, number] = SimpleNamespace(process=process)
         folder = self.folder / runtime.new_id()
+        node.folder = folder
         # Mostly one sequencer, but now and then the other.
         channel = Channel(process, lambda: self.nodes["refcas", int(self.rng.random() < 0.1)])
         refcas = rpc.RemoteRefCas(channel, runtime)
@@ -157,9 +170,25 @@ class World:
     async def on(self, role, work, number=None):
         """Run `work(node)` on a node of a role, by default either one. None if it fails or the node dies."""
         node = self.nodes[role, self.rng.randrange(2) if number is None else number]
-        task = spawn(with_staleness(work(node)), node.process)
+        operation = work.__qualname__.split(".")[1]  # the actor's method in which `work` is defined
+
+        async def attempt():
+            try:
+                result = await work(node)
+            except RavennaError as error:
+                self.totals.errors[operation, error.code] += 1
+                # No fault here harms a store, or excuses a bug.
+                require(error.code not in (DataLoss.code, RavennaError.code), f"{operation} failed: {error}")
+                return None
+            self.totals.successes[operation] += 1
+            return result
+
+        task = spawn(attempt(), node.process)
         await asyncio.wait([task])
-        return None if task.cancelled() else task.result()
+        if task.cancelled():
+            self.totals.errors[operation, "node died"] += 1
+            return None
+        return task.result()
 
     async def read(self):
         """Read the refs as a pusher does, and check that they were current. None if that fails."""
@@ -356,6 +385,7 @@ class World:
         """Crash some node, and start it again."""
         role, number = self.rng.choice(list(self.nodes))
         self.nodes[role, number].process.crash()
+        self.chaos.counts["crash"] += 1
         self.start(role, number)
 
     async def repeat(self, action, mean_seconds):
@@ -382,15 +412,22 @@ class World:
             while self.truth.state.version == version:
                 await self.on("operator", lambda node, commit=commit: node.tools.refcas.commit(ID, commit))
 
+    def actors(self):
+        """Return each action that is repeated under faults, with the mean seconds between its turns."""
+        pace = self.rng.choice([0.3, 1, 2])
+        return [*[(self.push, pace)] * 3, (self.fetch_some, 2), (self.operate, 1), (self.crash, 8)]
+
+    async def calm_down(self):
+        """End the faults, and wait until every stalled request has arrived."""
+        self.chaos.calm()
+        await asyncio.sleep(30)
+
     async def story(self):
         """Run the actors under faults. Then, with no faults, see that all is readable, sound and swept."""
         await self.set_up()
-        pace = self.rng.choice([0.3, 1, 2])
-        actors = [*[(self.push, pace)] * 3, (self.fetch_some, 2), (self.operate, 1), (self.crash, 8)]
-        await asyncio.gather(*(self.repeat(*actor) for actor in actors))
+        await asyncio.gather(*(self.repeat(*actor) for actor in self.actors()))
 
-        self.chaos.calm()
-        await asyncio.sleep(30)
+        await self.calm_down()
         for number, tip in enumerate(self.truth.refs_at[-1].values()):
             require(await self.fetch(tip, None, through_git=number == 0), "a fetch failed with no fault")
         tools = self.nodes["operator", 0].tools
@@ -402,7 +439,7 @@ class World:
         require(not any(self.truth.commits[label] for label in self.refused), "a refused push is in the log")
         require(max(self.truth.commits.values(), default=0) <= 1, "a push is in the log twice")
         await asyncio.sleep(60)
-        stored = {key for key in self.truth.blobs.blobs if key.endswith(".pack")}
+        stored = {key for key in self.truth.blobs.blobs if ID in key and key.endswith(".pack")}
         require(len(stored) == len(self.truth.state.packs), "the sweep has left a pack")
 
 
@@ -420,8 +457,9 @@ class _Bugs(logging.Handler):
             self._world.fail(record.exc_info[1])
 
 
-async def _run(seed, folder, kind):
+async def _run(seed, folder, kind, totals):
     world = kind(seed, folder)
+    world.totals = totals
     logger = logging.getLogger("ravenna")
     bugs = _Bugs(world)
     logger.addHandler(bugs)
@@ -435,6 +473,7 @@ async def _run(seed, folder, kind):
             raise error
         return {**world.truth.changes, "trace": world.truth.trace.hexdigest()[:12]}
     finally:
+        totals.faults.update(world.chaos.counts)
         for node in world.nodes.values():
             node.process.crash()
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
@@ -445,14 +484,15 @@ async def _run(seed, folder, kind):
         logger.propagate = True
 
 
-def simulate(seed, kind=World):
+def simulate(seed, kind=World, totals=None):
     """Run one seed in a world of the class `kind`, and raise whatever it finds.
 
-    Returns how often each sort of thing happened, and under "trace" a digest of every step.
+    Returns how often each sort of thing happened, and under "trace" a digest of every step. It also adds to
+    `totals`.
     """
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with (
         tempfile.TemporaryDirectory(dir=in_memory) as folder,
         asyncio.Runner(loop_factory=VirtualLoop) as runner,
     ):
-        return runner.run(_run(seed, Path(folder), kind))
+        return runner.run(_run(seed, Path(folder), kind, totals or Totals()))
