@@ -124,6 +124,9 @@ async def find_roots(
                     scan.add(record, has_left_retention(record.time_ms))
         except DataLoss:
             if retain_seconds:
+                await repository.refresh()
+                if repository.state.header.horizon_version > scanned_version:  # So the log was swept.
+                    raise Aborted("another collection has ended meanwhile") from None
                 raise
             # With nothing to retain, a damaged log is no obstacle.
             is_log_damaged = True

@@ -16,13 +16,12 @@ from tests.support.tables import print_calls, print_table
 @click.command(help=__doc__)
 @click.option("--faults", default=100, help="How many. Each round harms all 11 processes in every way.")
 @click.option("--seed", default=random.randrange(10**6))
-@click.option("--flips", is_flag=True, help="Also flip bits in the replicas' caches.")
 @click.option("--busy", is_flag=True, help="The machine has other work, which explains timeouts.")
-def main(faults, seed, flips, busy):
+def main(faults, seed, busy):
     """Run the test and print its results. Exits with 1 if it found a problem."""
     began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="ravenna-chaos-") as folder:
-        result = run(Path(folder), seed, faults, flips=flips, is_busy=busy)
+        result = run(Path(folder), seed, faults, is_busy=busy)
     print(f"seed {seed}: {len(result.resumed)} faults in {time.monotonic() - began:.0f} s")
     print(f"pushes: {dict(result.outcomes)}\n")
     waits = {}

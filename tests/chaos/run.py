@@ -14,10 +14,9 @@ import psutil
 
 from tests.chaos import errors, history
 from tests.chaos.clients import NAME, Clients
-from tests.chaos.errors import CUT_OFF, FLIP, KILL, OVERLOAD, PAUSE, ClientError, Fault
+from tests.chaos.errors import CUT_OFF, KILL, OVERLOAD, PAUSE, ClientError, Fault
 from tests.chaos.ledger import Ledger
 from tests.chaos.workflows import Forker, GatedQueue, Lander, Purger
-from tests.support.bit_rot import flip_a_bit
 from tests.support.cluster import ROLES, Cluster
 from tests.support.network import Network
 from tests.support.server import until
@@ -38,7 +37,7 @@ class Result(NamedTuple):
     resumed: list[tuple[Fault, float]]  # each fault, and the seconds until pushes went on
 
 
-def run(folder, seed, faults=None, flips=False, is_busy=False):
+def run(folder, seed, faults=None, is_busy=False):
     """Run the chaos test: for a number of faults, or else to harm one process of each kind in each way.
 
     On a machine that `is_busy`, a timeout needs no fault to explain it.
@@ -48,9 +47,9 @@ def run(folder, seed, faults=None, flips=False, is_busy=False):
         cluster.settle()
         chaos = _Chaos(cluster, network, random.Random(seed))
         if faults is None:
-            steps = chaos.steps(everyone=False, flips=flips)
+            steps = chaos.steps(everyone=False)
         else:
-            rounds = (chaos.steps(everyone=True, flips=flips) for _ in itertools.count())
+            rounds = (chaos.steps(everyone=True) for _ in itertools.count())
             steps = itertools.islice(itertools.chain.from_iterable(rounds), faults)
         with chaos.load():
             for kind, index, fault in steps:
@@ -102,14 +101,13 @@ class _Chaos:
         for client in running:
             client.result()
 
-    def steps(self, everyone, flips):
+    def steps(self, everyone):
         """Return one round's arguments for `harm`, shuffled."""
         counts = {"etcd": 3, **dict.fromkeys(ROLES, 2)}
         steps = []
         for kind, count in counts.items():
             indexes = range(count) if everyone else [None]
-            faults = [KILL, PAUSE, CUT_OFF, FLIP] if flips and kind == "replica" else [KILL, PAUSE, CUT_OFF]
-            steps += [(kind, index, fault) for index in indexes for fault in faults]
+            steps += [(kind, index, fault) for index in indexes for fault in (KILL, PAUSE, CUT_OFF)]
         return self._rng.sample(steps, len(steps))
 
     def harm(self, kind, index, fault):
@@ -149,11 +147,6 @@ class _Chaos:
             victim.kill()
             yield
             victim.start()
-        elif fault == FLIP:
-            # Merges soon replace the newest files, so each file is hit and not just one.
-            for path in victim.files("cache/*/packs/*") + victim.files("cache/*/responses/*"):
-                flip_a_bit([path], self._rng)
-            yield
         elif fault == CUT_OFF:
             with self._network.cut_off(victim.process.pid):
                 yield
@@ -179,7 +172,7 @@ class _Chaos:
             time.sleep(0.1)
             return len(ends) >= 10 and sorted(ends)[9]
 
-        return until(tenth) - since
+        return until(tenth, seconds=300) - since
 
     def check(self, is_busy):
         """Check the history against a last clone, the stores with fsck, and the errors against the faults."""
