@@ -130,7 +130,10 @@ async def run_with_lease(
             await repository.refresh()
             if damage.name in repository.state.packs:
                 damage.report(repository.id, repository.runtime)
-            raise
+                raise
+            lost_races += 1  # It is not listed, so another compactor may just have swept it.
+            if lost_races > repository.limits.refcas.fence_retries_max:
+                raise
         except LeaseHeld:
             report("waiting for another compactor")
         except Aborted:

@@ -2,8 +2,10 @@
 
 import pytest
 
-from ravenna.compaction import collect
+from ravenna.compaction import collect, commands
 from ravenna.errors import Aborted, DataLoss
+from ravenna.packs.store.stored import PackStore
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.refcas import installation
 from tests.support import packs
 from tests.support.site import Site
@@ -11,7 +13,7 @@ from tests.support.site import Site
 
 @pytest.mark.parametrize(("is_overtaken", "error"), [(True, Aborted), (False, DataLoss)])
 async def test_a_missing_log_is_lost_only_if_no_collection_has_passed_it(tmp_path, is_overtaken, error):
-    site = Site(tmp_path)
+    site = Site(tmp_path, work_poll_seconds=0.01)
     await installation.pair(site.log, site.blobs, site.runtime)
     for ref in b"refs/heads/a", b"refs/heads/b":
         objects = packs.snapshot(ref)
@@ -27,3 +29,20 @@ async def test_a_missing_log_is_lost_only_if_no_collection_has_passed_it(tmp_pat
     stalled.archive.history = swept_history
     with pytest.raises(error):
         await collect.collect(stalled, 3600)
+
+
+async def test_a_command_starts_again_if_a_pack_that_it_misses_is_no_longer_listed(tmp_path):
+    site = Site(tmp_path, work_poll_seconds=0.01)
+    await installation.pair(site.log, site.blobs, site.runtime)
+    objects = packs.snapshot(b"a")
+    await site.push([(b"refs/heads/a", None, objects[0])], *objects)
+    [swept] = (await site.state()).packs.values()
+    await commands.collect_now(await site.target(), 0, True, ignore_progress)
+    unread = [swept]
+
+    async def job():
+        if unread:
+            await PackStore(site.blobs, site.runtime).check(site.id, unread.pop())
+        return "done"
+
+    assert await commands.run_with_lease(await site.target(), job, ignore_progress) == "done"
