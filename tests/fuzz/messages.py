@@ -69,7 +69,7 @@ def json_bodies(data):
             json.loads(protocol.encode_error(None, error))
     for message_type in changes_pb2.CommitRequest, api_pb2.SetRefRuleRequest:
         with suppress(RavennaError):
-            connect._decode(message_type, b"application/json", data)
+            connect._decode(message_type, b"application/json", data, Limits().api)
 
 
 def fields(data):

@@ -50,7 +50,8 @@ def test_the_commands_show_and_change_a_lifetime(server, name):
     assert repository.version == 1  # The creation and the lifetime are one transaction.
     assert created.stdout.decode().strip() == server.client.git_url(name)
     assert f"will be deleted at {repository.expire_time}" in created.stderr.decode()
-    assert f"expire_time        {repository.expire_time}" in server.cli("repo", "show", name).stdout.decode()
+    shown = server.cli("repo", "show", name).stdout.decode()
+    assert ["expire_time", repository.expire_time] in [line.split() for line in shown.splitlines()]
 
     longer = json.loads(server.cli("repo", "set-ttl", name, "2d", "--json").stdout)
     assert longer["expire_time"] > repository.expire_time

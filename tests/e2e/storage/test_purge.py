@@ -13,7 +13,7 @@ import pytest
 
 from ravenna.client import Client, RefUpdate
 from ravenna.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied
-from tests.support.server import ROOT, Work, new_home, run, until
+from tests.support.server import RAVENNA, ROOT, Work, new_home, run, until
 from tests.support.traces import traces_of
 
 
@@ -196,11 +196,11 @@ def test_other_undo_stays_and_what_was_dropped_says_why(start_server, cluster, n
 
     client.fork_repository(name, f"{name}-fork")
     server.stop()
-    run("ravenna", "export", name, tmp_path / "exported", "--data", server.data)
+    run(*RAVENNA, "export", name, tmp_path / "exported", "--data", server.data)
     run("git", "fsck", "--full", cwd=tmp_path / "exported")
     for path in server.data.glob("log.sqlite*"):
         path.unlink()
-    run("ravenna", "restore", "--yes", "--data", server.data)
+    run(*RAVENNA, "restore", "--yes", "--data", server.data)
     cluster.command("move", "--data", server.data)
     moved = cluster.add()[0].client
     assert moved.collect_garbage(name, now=True).problems == []
