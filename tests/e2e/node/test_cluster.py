@@ -201,6 +201,8 @@ def test_git_is_told_when_the_replica_dies_with_its_push(cluster, name, work):
     work.commit()
     replica.arm("kill before upload")
     assert "outcome unknown" in work.fails("push", frontend.url(name), "main")
+    # Git may hear of the death before this process does, and the cluster would then expect a clean exit.
+    assert replica.process.wait(60) == -signal.SIGKILL
 
 
 def test_nodes_use_tls_and_a_secret_of_their_own(cluster, name, work, tmp_path):
