@@ -159,7 +159,7 @@ TARGETS = {
             b"-rw-r--r--          1,234 2020/01/01 00:00:00 a/b\\#012",
             b"lrwxrwxrwx              1 2020/01/01 00:00:00 a -> b",
             b'rsync: [sender] opendir "root/a" (in m) failed: Permission denied (13)\n',
-            b'rsync: [sender] send_files failed to open "/root/\\#377" (in m): Permission denied (13)\n',
+            b'rsync: [sender] send_files failed to open "/staging/\\#377" (in m): Permission denied (13)\n',
             b"rsync: The server is configured to refuse --checksum (-c)\n",
         ],
     ),
