@@ -42,39 +42,48 @@ def parse_ordered_tree(content: bytes, format: ObjectFormat) -> Tree:
         if not part:  # A mode is spelled in an old way.
             return Tree(content, format)
         bounds.append(part.end())
-    return _LargeTree(content, bounds, format)
+    return LargeTree(content, bounds, format)
 
 
-class _LargeTree(Tree):
+class LargeTree(Tree):
     """A tree in *parts*: runs of entries that are each a small `Tree`, and are found by bisection."""
 
     def __init__(self, content: bytes, bounds: list[int], format: ObjectFormat) -> None:
         self.has_noncanonical_modes = False
+        self.size_bytes = len(content)
         self._content = content
         self._bounds = bounds  # where each part starts, and then where the last ends
         self._part_count = len(bounds) - 1
         self._format = format
         self._parsed_parts: dict[int, Tree] = {}
 
+    def unparsed_copy(self) -> "LargeTree":
+        """The same tree with no part parsed yet. It shares this one's content, so it is quick to make."""
+        return LargeTree(self._content, self._bounds, self._format)
+
     def __len__(self) -> int:
         last = self._part_count - 1
         return last * _PART_ENTRIES + len(self._part(last))
 
     def get(self, name: bytes) -> TreeEntry | None:
+        """Parse only the one or two parts that could have the name."""
         as_file = self._part(self._index_of(name)).get(name)
         return as_file or self._part(self._index_of(sort_key(name, DIRECTORY))).get(name)
 
     def entries_from(self, key: bytes) -> Iterator[tuple[bytes, TreeEntry]]:
+        """Parse each part only when the caller gets to it."""
         for index in range(self._index_of(key), self._part_count):
             yield from self._part(index).entries_from(key)
 
     def names_changed_in(self, other: Tree) -> set[bytes]:
-        if not isinstance(other, _LargeTree):
+        """Parse only the entries that differ, if the other tree is in parts too."""
+        if not isinstance(other, LargeTree):
             return super().names_changed_in(other)
         old, new = without_shared_entries(self._content, other._content, self._format)
         return Tree(old, self._format).names_changed_in(Tree(new, self._format))
 
     def edited(self, changes: Mapping[bytes, TreeEntry | None]) -> tuple[Tree, bytes]:
+        """Parse and encode only the parts that change."""
         changes_by_part: dict[int, dict[bytes, TreeEntry | None]] = defaultdict(dict)
         for name, new in changes.items():
             # A file that becomes a directory has another place in the order, which may be in another part.
@@ -91,6 +100,7 @@ class _LargeTree(Tree):
 
     @cached_property
     def subdirectories(self) -> set[bytes]:
+        """Parse only the parts in which a directory's mode occurs."""
         indexes = [index for index in range(self._part_count) if DIRECTORY in self._part_content(index)]
         return {name for index in indexes for name in self._part(index).subdirectories}
 

@@ -44,6 +44,8 @@ class ObjectReadLimits:
     read_memory_bytes_max: int = 64 * MIB
     waypoint_memory_bytes_max: int = 48 * MIB
     index_memory_bytes_max: int = 32 * MIB
+    # Large trees that have been split into parts. One that has been dropped is read and split again.
+    large_tree_memory_bytes_max: int = 64 * MIB
     # The cached files that are held open. The oldest is closed.
     open_packs_max: int = 256
     # The parts of packs being read from the blob store at once. Other reads wait for a slot.

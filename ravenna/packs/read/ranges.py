@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import RavennaError
+from ravenna.git.large_trees import LargeTree
 from ravenna.git.packindex import ReverseIndex, Section
 from ravenna.packs.read.local import PACK
 from ravenna.packs.store.disk_cache import PackCache
@@ -100,6 +101,10 @@ class RangeReader:
         self.packed_objects: LruCache[tuple[int, int, str], PackedObject] = memory
         # Rebuilt contents, by their pack's key plus their entry's offset. See `chains.py`.
         self.waypoints: LruCache[int, bytes] = LruCache.of_bytes(limits.objects.waypoint_memory_bytes_max)
+        # By repository and oid. With these, a page of a large directory costs only its own entries.
+        self.large_trees: LruCache[tuple[str, bytes], LargeTree] = LruCache.of_bytes(
+            limits.objects.large_tree_memory_bytes_max, items_min=4
+        )
         # It only keeps these alive, each as its own key. They are found through a `ListedPack`.
         self.sections: LruCache[Section | ReverseIndex, Section | ReverseIndex] = LruCache.of_bytes(
             limits.objects.index_memory_bytes_max
@@ -115,6 +120,7 @@ class RangeReader:
         """Drop every block, entry and content that is in memory."""
         self._blocks.clear()
         self.waypoints.clear()
+        self.large_trees.clear()
 
     def peek(self, listed: ListedPack, start: int, length: int) -> bytes:
         """As much of the start of a short range as can be had with no wait, which may be nothing."""

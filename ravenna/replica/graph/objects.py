@@ -10,7 +10,7 @@ from ravenna.git import entries, packfile
 from ravenna.git.commits import CommitHints, CommitText
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
-from ravenna.git.large_trees import LARGE_TREE_BYTES_MIN, is_ordered, parse_ordered_tree
+from ravenna.git.large_trees import LARGE_TREE_BYTES_MIN, LargeTree, is_ordered, parse_ordered_tree
 from ravenna.git.links import Commit, parse_commit
 from ravenna.git.packfile import WrittenPack, pack_of
 from ravenna.git.tree_deltas import tree_delta
@@ -162,11 +162,25 @@ class ObjectGraph:
     async def tree(self, oid: bytes) -> Tree:
         """Return a parsed tree. The caller knows the object to be a tree."""
         tree = cast(Tree | None, self._parsed.get(oid)) or self._large_trees.get(oid)
-        if tree is None:
-            content = await self.read(oid)
-            parse = parse_ordered_tree if await self._is_large_and_ordered(oid, content) else Tree
-            tree = await self.compute(len(content), parse, content, self.format)
-            self._cache_tree(oid, tree, len(content))
+        if tree is not None:
+            return tree
+
+        shared_trees = self._locator.ranges.large_trees
+        shared = shared_trees.get((self._repository.id, oid))
+        if shared is not None:
+            # It still counts against the budget, which also bounds the work that is done on what was read.
+            if self.reader.meter.spend(shared.size_bytes):
+                await self.reader.meter.next_turn()
+            tree = shared.unparsed_copy()  # The parts that this job parses must go with the job.
+            self._cache_tree(oid, tree, shared.size_bytes)
+            return tree
+
+        content = await self.read(oid)
+        parse = parse_ordered_tree if await self._is_large_and_ordered(oid, content) else Tree
+        tree = await self.compute(len(content), parse, content, self.format)
+        self._cache_tree(oid, tree, len(content))
+        if isinstance(tree, LargeTree) and oid not in self.created and oid not in self.pushed:
+            shared_trees.put((self._repository.id, oid), tree.unparsed_copy(), len(content))
         return tree
 
     async def find(self, root: bytes, path: Path) -> TreeEntry | None:
