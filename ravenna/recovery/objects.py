@@ -23,7 +23,7 @@ from ravenna.packs.repack.copying import UNBOUNDED_BYTES
 from ravenna.packs.repack.salvage import unpack_stored
 from ravenna.packs.repack.table import OUTSIDE, EntryTable, entry_types
 from ravenna.packs.repack.verifying import check_bytes, check_chains
-from ravenna.refcas.state import Ref
+from ravenna.refcas.refs import Ref
 
 _PROBLEMS_PER_PACK_MAX = 20
 

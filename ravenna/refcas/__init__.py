@@ -22,6 +22,9 @@ The path of a Commit, in reading order:
     journal         one repository's whole log: the tail in the log store, the rest in the `archive`
     logstore        the protocol of a log store, which `sqlite` and `etcd` (with `etcd_*`) implement
     state           the refs, packs and settings that result from applying the records
+      refs          its refs, with their indexes
+      apply_*       what a change, and a step of compaction, does to it
+      transactions  what it keeps of an accepted transaction
       landings      its counts of each branch's landings over time
 
 For readers of the log:

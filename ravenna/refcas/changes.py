@@ -1,6 +1,6 @@
 """The preconditions of the transactions that change something other than refs. Pure.
 
-`State._apply_change` has their effects. Most are steps of a compactor, and are conditional so that a
+`apply_changes.py` has their effects. Most are steps of a compactor, and are conditional so that a
 compactor that stalled cannot spoil the work of one that took over. docs/compaction.md explains the steps.
 """
 

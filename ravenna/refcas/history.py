@@ -11,7 +11,8 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.archive import CHECKPOINTS, Archive, HistoryGone
 from ravenna.refcas.interface import RefCas
-from ravenna.refcas.state import State, status_record
+from ravenna.refcas.state import State
+from ravenna.refcas.transactions import status_record
 from ravenna.runtime import Threads
 from ravenna.units import MIB
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 from ravenna.proto import records_pb2 as pb
 
+IDEMPOTENCY_MS = 10 * 60 * 1000  # how long a key is remembered
+
 _HASH_BYTES = 16
 _BUCKET_BYTES = 2  # of a key's hash, which name its bucket
 _HEAD = struct.Struct(f"<{_HASH_BYTES}sH")  # of an entry: the key's hash, and the length of the rest

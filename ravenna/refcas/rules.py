@@ -40,10 +40,12 @@ from typing import NamedTuple
 from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.changes import change_problem
+from ravenna.refcas.idempotency_keys import IDEMPOTENCY_MS
 from ravenna.refcas.pending_refs import PendingRefs
 from ravenna.refcas.recalled import recall_refusal
-from ravenna.refcas.state import IDEMPOTENCY_MS, State, idempotency_record, origin_in, pack_epoch
+from ravenna.refcas.state import State, pack_epoch
 from ravenna.refcas.statuses import CHECKS_OF_A_COMMIT_MAX
+from ravenna.refcas.transactions import idempotency_record, origin_in
 
 _PREFERRED_HEADS = (b"refs/heads/main", b"refs/heads/master")
 # These steps of a compactor do not depend on the name or the settings, so a change of those fences none.

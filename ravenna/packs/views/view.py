@@ -32,7 +32,8 @@ from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files, f
 from ravenna.packs.store.stored import DamagedPack, accelerator_parts, blob_part, retry_if_repacked
 from ravenna.packs.views.completions import Completions
 from ravenna.refcas.follower import Follower
-from ravenna.refcas.state import Refs, State
+from ravenna.refcas.refs import Refs
+from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ A frontend has authenticated the caller before a request gets here. The modules,
 - `edit/`: the Changes service, which commits, lands, moves refs and undoes with no clone.
 - `overlaps/`: the Overlaps service, which finds the other work that touches a branch's files.
 - `recall/`: the internal service that undoes one token's work in a repository.
-- `repositories`: the Repositories service, with `settings` for quotas and ref rules, `lifetime` and `fork`.
+- `repositories/`: the Repositories service, with `settings` for quotas and ref rules, `lifetime` and `fork`.
 - `checks` and `queues`: the Checks and Queue services, with `landings` for counts over time.
 - `hooks`: the Hooks service, which manages webhooks.
 - `files/`: the internal service behind plain files and archives over HTTP.

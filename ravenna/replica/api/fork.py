@@ -34,7 +34,8 @@ from ravenna.refcas.archive import repository_prefix
 from ravenna.refcas.bans import banned_git_oids, banned_lfs_oids
 from ravenna.refcas.interface import RefCas, until_definite
 from ravenna.refcas.names import NameStatus
-from ravenna.refcas.state import Ref, State
+from ravenna.refcas.refs import Ref
+from ravenna.refcas.state import State
 from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.commit import schedule_sweep_of_creation

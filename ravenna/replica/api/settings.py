@@ -15,7 +15,8 @@ from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.gates import gate_of, is_reserved
-from ravenna.refcas.state import Refs, State
+from ravenna.refcas.refs import Refs
+from ravenna.refcas.state import State
 from ravenna.refcas.statuses import CHECKS_OF_A_COMMIT_MAX, check_key
 from ravenna.replica.api.checks import parse_check_name
 

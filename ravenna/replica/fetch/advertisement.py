@@ -21,7 +21,8 @@ from ravenna.git import pktline, receive, upload
 from ravenna.git.hashes import FORMATS
 from ravenna.git.refnames import CANDIDATES, INTERNAL, branch_of_landing_ref
 from ravenna.git.upload import ListRefs
-from ravenna.refcas.state import Ref, Refs, State
+from ravenna.refcas.refs import Ref, Refs
+from ravenna.refcas.state import State
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import in_batches

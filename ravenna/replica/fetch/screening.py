@@ -16,7 +16,7 @@ from ravenna.git import pktline
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.pktline import Marker
 from ravenna.git.upload import FetchArguments
-from ravenna.refcas.state import Refs
+from ravenna.refcas.refs import Refs
 from ravenna.replica.fetch.advertised import AdvertisedTips
 from ravenna.replica.graph.visibility import Visibility
 from ravenna.replica.state.repository import Repository

@@ -4,7 +4,7 @@ import hashlib
 from itertools import chain
 
 from ravenna.git.refnames import TAGS
-from ravenna.refcas.state import Refs
+from ravenna.refcas.refs import Refs
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository
 

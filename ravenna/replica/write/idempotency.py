@@ -5,7 +5,8 @@ import hashlib
 from ravenna.errors import InvalidArgument, LimitExceeded, Throttled
 from ravenna.limits import Limits
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.state import IDEMPOTENCY_MS, State
+from ravenna.refcas.idempotency_keys import IDEMPOTENCY_MS
+from ravenna.refcas.state import State
 from ravenna.replica.write.request import Provenance
 
 _DIGEST_BYTES = 16

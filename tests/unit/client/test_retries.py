@@ -7,7 +7,7 @@ from ravenna.client.retries import DEFAULT_RETRIES, Effect, Tries, effect_of
 from ravenna.client.wire import Unreachable
 from ravenna.errors import DeadlineExceeded
 from ravenna.proto import api_pb2, changes_pb2
-from ravenna.refcas.state import IDEMPOTENCY_MS
+from ravenna.refcas.idempotency_keys import IDEMPOTENCY_MS
 
 
 def pauses(error, retries, effect=Effect.KEYED_WRITE):

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.idempotency_keys import IDEMPOTENCY_MS
 from ravenna.refcas.rules import decide
-from ravenna.refcas.state import IDEMPOTENCY_MS, State, pack_name
+from ravenna.refcas.state import State, pack_name
 
 MAIN, SAFE = b"refs/heads/main", b"refs/heads/safe"
 NAMES = [

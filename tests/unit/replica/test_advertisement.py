@@ -2,7 +2,8 @@
 
 from ravenna.git.upload import ListRefs
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.state import Ref, Refs, State
+from ravenna.refcas.refs import Ref, Refs
+from ravenna.refcas.state import State
 from ravenna.replica.fetch.advertisement import RefAdvertisements
 
 

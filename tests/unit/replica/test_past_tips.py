@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from ravenna.refcas.state import add_past_tip
+from ravenna.refcas.refs import add_past_tip
 
 
 def test_past_tips_thin_out_with_age():

@@ -3,8 +3,9 @@
 import pytest
 
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.refs import Ref, Refs
 from ravenna.refcas.rules import decide
-from ravenna.refcas.state import Ref, Refs, State
+from ravenna.refcas.state import State
 from ravenna.replica.api.recall.authorship import brought_by, own_commits
 from ravenna.replica.api.recall.plan import RefFacts, plan
 from ravenna.replica.api.recall.suspect import Suspect

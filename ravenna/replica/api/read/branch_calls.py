@@ -18,7 +18,8 @@ from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.pending_refs import count_under
-from ravenna.refcas.state import Ref, Refs, State
+from ravenna.refcas.refs import Ref, Refs
+from ravenna.refcas.state import State
 from ravenna.refcas.status_text import summarize_status
 from ravenna.replica.api.read.calls import ReadCalls
 from ravenna.replica.graph import divergence

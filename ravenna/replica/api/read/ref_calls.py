@@ -10,7 +10,7 @@ from ravenna.git.hashes import COMMIT, TYPE_NAMES
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import to_text
-from ravenna.refcas.state import Refs
+from ravenna.refcas.refs import Refs
 from ravenna.replica.api.read.calls import ReadCalls
 from ravenna.replica.graph.snapshot import Snapshot
 from ravenna.runtime import time_text

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.state import origin_in
+from ravenna.refcas.transactions import origin_in
 
 
 class LoggedMove(NamedTuple):

@@ -4,7 +4,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, KeysView
 
 from ravenna.git.refnames import is_published
-from ravenna.refcas.state import Ref, State
+from ravenna.refcas.refs import Ref
+from ravenna.refcas.state import State
 
 _FORMER_TIPS_MAX = 4096
 

@@ -12,7 +12,8 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.gates import Gate, candidates_prefix, gate_of
 from ravenna.refcas.pending_refs import PendingRefs
 from ravenna.refcas.queues import Queue, entry_ref
-from ravenna.refcas.state import Ref, State
+from ravenna.refcas.refs import Ref
+from ravenna.refcas.state import State
 from ravenna.replica.land.merge_queue.chain import Chain, Trial, Verdict, chain_of, changes_something
 from ravenna.replica.land.merge_queue.planner import Publish
 from ravenna.replica.land.result import CANCELLED, CONFLICT, REFUSED
