@@ -3,7 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.growth.histories import make_history
+from benchmarks.growth.histories import make_wide_history
 from benchmarks.growth.trial import Trial
 from benchmarks.servers import Ravenna, git
 
@@ -19,7 +19,7 @@ def run(trial: Trial) -> None:
     paths = [f"folder/{n:07}" for n in range(trial.size)]
     changed = [paths[n * trial.size // _CHANGES] for n in range(_CHANGES)]
     work = trial.folder / "work"
-    make_history(work, [{path: path for path in paths}])
+    make_wide_history(work, [{path: path for path in paths}])
 
     with Ravenna(trial.folder) as ours, ours.client() as client:
         git("-C", work, "push", "-q", ours.url("folder"), "main")

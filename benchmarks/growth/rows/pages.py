@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks.growth.histories import make_history
+from benchmarks.growth.histories import make_history, make_wide_history
 from benchmarks.growth.trial import Trial
 from benchmarks.servers import Ravenna, git
 
@@ -18,7 +18,7 @@ def run(trial: Trial) -> None:
     old = {f"folder/{n:07}.txt": f"old {n}" for n in numbers}
     new = {f"folder/{n:07}.txt": f"new {n}" for n in numbers}
     old["long"] = "\n".join(f"line {n}" for n in numbers)
-    make_history(trial.folder / "files", [old, new])
+    make_wide_history(trial.folder / "files", [old, new])
     make_history(trial.folder / "commits", ({"file": str(n)} for n in numbers))
 
     with Ravenna(trial.folder) as ours, ours.client() as client:
