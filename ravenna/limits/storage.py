@@ -37,6 +37,12 @@ class RefCasLimits:
     # that one, and have at least these bytes.
     checkpoint_segments_max: int = 64
     checkpoint_after_bytes_min: int = 256 * KIB
+    # A state goes to another process in pieces of about this size.
+    transfer_piece_bytes: int = 1 * MIB
+    # The states of which further pieces wait to be asked for. Another is told to try again.
+    transfers_max: int = 256
+    # How long such pieces wait. After that they are dropped, and their reader must start again.
+    transfer_idle_seconds: float = 30.0
 
 
 @dataclass(frozen=True)

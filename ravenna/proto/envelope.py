@@ -1,18 +1,25 @@
 """The envelope that gives every stored record a format version and a checksum."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from ravenna.errors import DataLoss, FailedPrecondition
 from ravenna.proto.records_pb2 import Envelope
+from ravenna.units import MIB
 
 # Every record is written in this format. Each earlier one is a subset of it, and is read as it is.
 FORMAT = 3
 
-_LENGTH_DELIMITED = 2  # protobuf's wire type for bytes
+# Protobuf's wire types for a number and for bytes, and the sizes of those that have a fixed one.
+_VARINT = 0
+_LENGTH_DELIMITED = 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_VARINT_BYTES_MAX = 10
+
+_PIECE_BYTES = 1 * MIB  # of a large record, which are decoded at once
 
 M = TypeVar("M", bound=Message)
 
@@ -59,18 +66,85 @@ def unwrap(record_type: type[M], data: bytes, where: str) -> M:
     """
     try:
         envelope = Envelope.FromString(data)
-        if envelope.format > FORMAT:
-            raise FailedPrecondition(
-                f"{where} has storage format {envelope.format}, and this release reads only up to "
-                f"{FORMAT}; upgrade Ravenna"
-            )
         body = envelope.body
-        # Empty data decodes as an envelope of format 0, whose checksum matches.
-        if envelope.format and zlib.crc32(body) == envelope.crc32:
-            return record_type.FromString(body)
+        _check(envelope, body, where)
+        return record_type.FromString(body)
     except DecodeError:
-        pass
-    raise DataLoss(f"{where} is corrupt")
+        raise _corrupt(where) from None
+
+
+def unwrap_large(record_type: type[M], data: bytes, where: str) -> M:
+    """Like `unwrap`, for a thread. It decodes a piece at a time, so that other threads run meanwhile."""
+    if len(data) <= _PIECE_BYTES:
+        return unwrap(record_type, data, where)
+    try:
+        whole = memoryview(data)
+        envelope = Envelope()
+        body = whole[:0]
+        field_start = 0
+        for number, value_start, end in _fields(whole):
+            if number == Envelope.BODY_FIELD_NUMBER:
+                body = whole[value_start:end]
+            else:
+                envelope.MergeFromString(data[field_start:end])
+            field_start = end
+        _check(envelope, body, where)
+
+        record = record_type()
+        piece_start = 0
+        for _, _, end in _fields(body):
+            if end - piece_start >= _PIECE_BYTES or end == len(body):
+                record.MergeFromString(bytes(body[piece_start:end]))
+                piece_start = end
+        return record
+    except DecodeError:
+        raise _corrupt(where) from None
+
+
+def _check(envelope: Envelope, body: bytes | memoryview, where: str) -> None:
+    """Raise unless this release can read the envelope's format, and the body matches its checksum."""
+    if envelope.format > FORMAT:
+        raise FailedPrecondition(
+            f"{where} has storage format {envelope.format}, and this release reads only up to "
+            f"{FORMAT}; upgrade Ravenna"
+        )
+    # Empty data decodes as an envelope of format 0, whose checksum matches.
+    if not envelope.format or zlib.crc32(body) != envelope.crc32:
+        raise _corrupt(where)
+
+
+def _corrupt(where: str) -> DataLoss:
+    return DataLoss(f"{where} is corrupt")
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, int, int]]:
+    """Yield each field of an encoded message: its number, and where its value starts and ends."""
+    end = 0
+    while end < len(message):
+        tag, start = _read_varint(message, end)
+        number, wire_type = divmod(tag, 8)
+        if wire_type == _LENGTH_DELIMITED:
+            length, start = _read_varint(message, start)
+            end = start + length
+        elif wire_type == _VARINT:
+            _, end = _read_varint(message, start)
+        elif wire_type in _FIXED_BYTES:
+            end = start + _FIXED_BYTES[wire_type]
+        else:
+            raise DecodeError("a field has an unknown wire type")
+        if end > len(message):
+            raise DecodeError("a field is cut short")
+        yield number, start, end
+
+
+def _read_varint(data: memoryview, start: int) -> tuple[int, int]:
+    """Decode what `_varint` gives, and return the number and where it ends."""
+    number = 0
+    for position in range(start, min(start + _VARINT_BYTES_MAX, len(data))):
+        number |= (data[position] & 0x7F) << 7 * (position - start)
+        if data[position] <= 0x7F:
+            return number, position + 1
+    raise DecodeError("a number is cut short")
 
 
 def copy_message(message: M) -> M:

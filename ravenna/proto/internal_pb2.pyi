@@ -225,14 +225,22 @@ class ReadLogRequest(_message.Message):
     def __init__(self, repository_id: _Optional[str] = ..., after: _Optional[int] = ..., wait: _Optional[bool] = ...) -> None: ...
 
 class StateReading(_message.Message):
-    __slots__ = ("records", "snapshot", "gone")
+    __slots__ = ("records", "snapshot", "gone", "transfer_id")
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     GONE_FIELD_NUMBER: _ClassVar[int]
+    TRANSFER_ID_FIELD_NUMBER: _ClassVar[int]
     records: _containers.RepeatedCompositeFieldContainer[_records_pb2.LogRecord]
     snapshot: _records_pb2.Checkpoint
     gone: bool
-    def __init__(self, records: _Optional[_Iterable[_Union[_records_pb2.LogRecord, _Mapping]]] = ..., snapshot: _Optional[_Union[_records_pb2.Checkpoint, _Mapping]] = ..., gone: _Optional[bool] = ...) -> None: ...
+    transfer_id: str
+    def __init__(self, records: _Optional[_Iterable[_Union[_records_pb2.LogRecord, _Mapping]]] = ..., snapshot: _Optional[_Union[_records_pb2.Checkpoint, _Mapping]] = ..., gone: _Optional[bool] = ..., transfer_id: _Optional[str] = ...) -> None: ...
+
+class ReadPieceRequest(_message.Message):
+    __slots__ = ("transfer_id",)
+    TRANSFER_ID_FIELD_NUMBER: _ClassVar[int]
+    transfer_id: str
+    def __init__(self, transfer_id: _Optional[str] = ...) -> None: ...
 
 class ArchiveLogRequest(_message.Message):
     __slots__ = ("repository_id", "checkpoint")

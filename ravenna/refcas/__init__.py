@@ -42,5 +42,5 @@ The catalog, which is a key-value table beside the logs:
     schedule        the compactors' scheduled jobs; `census` adds a daily one for each repository
     installation    ties a log store to its blob store
 
-`rpc` carries `RefCas` between processes.
+`rpc` carries `RefCas` between processes, and `transfers` a large state.
 """

@@ -12,7 +12,7 @@ from contextlib import suppress
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import unwrap, wrap_parts, wrap_serialized
+from ravenna.proto.envelope import unwrap, unwrap_large, wrap_parts, wrap_serialized
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
@@ -105,7 +105,7 @@ class Archive:
         key = self._key(CHECKPOINTS, version)
         data = await self._blobs.get(key)
         return await self._runtime.threads.run(
-            lambda: State.from_checkpoint(unwrap(pb.Checkpoint, data, key))
+            lambda: State.from_checkpoint(unwrap_large(pb.Checkpoint, data, key))
         )
 
     async def readable_checkpoint(self, version: int) -> State:

@@ -1,5 +1,6 @@
 """A repository's refs in memory, and the sample of its default branch's past tips. No I/O."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -9,7 +10,9 @@ from typing import NamedTuple
 from sortedcontainers import SortedList
 
 from ravenna.git.refnames import BRANCHES
+from ravenna.proto import records_pb2 as pb
 
+_PART_REFS = 4096
 _RECENT_TIPS = 8
 
 # A sample of the default branch's earlier tips, oldest first. Each is a serial number, which says how many
@@ -48,6 +51,40 @@ class Refs:
         self.annotated = {name for name, ref in self.targets.items() if ref.peeled}
         self.creators: dict[bytes, str] = {}  # by name, the id of the token against whose quota it counts
         self.created_counts: Counter[str] = Counter()  # by token id
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: pb.Checkpoint) -> "Refs":
+        """Read a checkpoint's refs. With many this is slow, so call it in a thread."""
+        targets = {}
+        creators = {}
+        for ref in checkpoint.refs:
+            # Each read of a field makes a new object. Sharing them saves memory, and the time to free it.
+            name = ref.name
+            targets[name] = Ref(ref.oid, ref.peeled, ref.time_ms, shared_pusher(ref.actor, ref.token_id))
+            if ref.creator:
+                creators[name] = sys.intern(ref.creator)
+        refs = cls(targets)
+        refs.order_by_time()
+        for name, token_id in creators.items():
+            refs.note_creator(name, token_id)
+        return refs
+
+    def checkpoint_parts(self) -> Iterator[pb.Checkpoint]:
+        """Yield small messages that, merged in order, give the refs of a checkpoint."""
+        for start in range(0, len(self.names), _PART_REFS):
+            part = pb.Checkpoint()
+            for name in self.names.islice(start, start + _PART_REFS):
+                oid, peeled, time_ms, (actor, token_id) = self.targets[name]
+                part.refs.add(
+                    name=name,
+                    oid=oid,
+                    peeled=peeled,
+                    time_ms=time_ms,
+                    creator=self.creators.get(name),
+                    actor=actor,
+                    token_id=token_id,
+                )
+            yield part
 
     def note_creator(self, name: bytes, token_id: str) -> None:
         """Count a new ref against a token's quota, until the ref is deleted."""

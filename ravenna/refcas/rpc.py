@@ -24,6 +24,7 @@ from ravenna.refcas.interface import (
 )
 from ravenna.refcas.logstore import Swap
 from ravenna.refcas.state import State
+from ravenna.refcas.transfers import StateTransfers
 from ravenna.runtime import Runtime
 
 M = TypeVar("M", bound=Message)
@@ -74,7 +75,7 @@ class RemoteRefCas:
         request = wire.ReadRequest(repository_id=repository_id, version=version)
         reply = await self._call("Read", request, wire.StateReading)
         if reply.HasField("snapshot"):
-            return StateUpdate(snapshot=await self._threads.run(State.from_checkpoint, reply.snapshot))
+            return StateUpdate(snapshot=await self._receive_state(reply))
         return StateUpdate(reply.records)
 
     async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
@@ -87,8 +88,8 @@ class RemoteRefCas:
 
     async def load(self, repository_id: str) -> State:
         """Fetch the state that the other process rebuilds from the stores."""
-        reply = await self._call("Load", wire.ReadRequest(repository_id=repository_id), pb.Checkpoint)
-        return await self._threads.run(State.from_checkpoint, reply)
+        reply = await self._call("Load", wire.ReadRequest(repository_id=repository_id), wire.StateReading)
+        return await self._receive_state(reply)
 
     async def archive_log(self, repository_id: str, checkpoint: bool) -> ArchiveProgress:
         """Have the other process archive a log, and wait until it has."""
@@ -133,6 +134,15 @@ class RemoteRefCas:
         request = wire.Swaps(swaps=[wire.Swaps.Swap(**swap._asdict()) for swap in swaps])
         return (await self._call("SwapKeys", request, wire.Swapped)).done
 
+    async def _receive_state(self, reply: wire.StateReading) -> State:
+        """Decode the snapshot that a reply begins, having fetched any further pieces (`transfers.py`)."""
+        checkpoint = reply.snapshot
+        while reply.transfer_id:
+            request = wire.ReadPieceRequest(transfer_id=reply.transfer_id)
+            reply = await self._call("ReadPiece", request, wire.StateReading)
+            checkpoint.MergeFrom(reply.snapshot)
+        return await self._threads.run(State.from_checkpoint, checkpoint)
+
     async def _write(self, method: str, request: Message) -> Verdict:
         try:
             reply = await self._call(method, request, wire.Verdict)
@@ -154,7 +164,7 @@ class RefCasMethods:
 
     def __init__(self, refcas: RefCas, runtime: Runtime) -> None:
         self._refcas = refcas
-        self._threads = runtime.threads
+        self._transfers = StateTransfers(runtime)
 
     async def resolve(self, _: object, request: wire.ResolveRequest) -> wire.Name:
         """Reply with the id that a name leads to, which is empty if the name is free."""
@@ -175,10 +185,13 @@ class RefCasMethods:
         return _encode_verdict(await self._refcas.commit(request.repository_id, request.commit))
 
     async def read(self, _: object, request: wire.ReadRequest) -> wire.StateReading:
-        """Reply with the newer records, or with a snapshot encoded as a checkpoint."""
+        """Reply with the newer records, or with the first piece of a snapshot."""
         records, state = await self._refcas.read(request.repository_id, request.version)
-        checkpoint = await self._threads.run(state.to_checkpoint) if state else None
-        return wire.StateReading(records=records, snapshot=checkpoint)
+        return await self._transfers.first_piece(state) if state else wire.StateReading(records=records)
+
+    async def read_piece(self, _: object, request: wire.ReadPieceRequest) -> wire.StateReading:
+        """Reply with the next piece of a snapshot."""
+        return await self._transfers.next_piece(request.transfer_id)
 
     async def read_log(self, _: object, request: wire.ReadLogRequest) -> wire.StateReading:
         """Reply with the records after a version, or with `gone` if they have been swept."""
@@ -188,10 +201,9 @@ class RefCasMethods:
             return wire.StateReading(gone=True)
         return wire.StateReading(records=records)
 
-    async def load(self, _: object, request: wire.ReadRequest) -> pb.Checkpoint:
-        """Reply with the state that the stores have, encoded as a checkpoint."""
-        state = await self._refcas.load(request.repository_id)
-        return await self._threads.run(state.to_checkpoint)
+    async def load(self, _: object, request: wire.ReadRequest) -> wire.StateReading:
+        """Reply with the first piece of the state that the stores have."""
+        return await self._transfers.first_piece(await self._refcas.load(request.repository_id))
 
     async def archive_log(self, _: object, request: wire.ArchiveLogRequest) -> wire.Archived:
         """Archive a log, and reply with how far the archive reaches."""

@@ -15,7 +15,7 @@ from ravenna.refcas.idempotency_keys import IDEMPOTENCY_MS, IdempotencyKeys
 from ravenna.refcas.landings import Landing, Landings
 from ravenna.refcas.queues import Queues
 from ravenna.refcas.rates import Rates, Sample
-from ravenna.refcas.refs import PastTips, Ref, Refs, add_past_tip, shared_pusher
+from ravenna.refcas.refs import PastTips, Refs, add_past_tip, shared_pusher
 from ravenna.refcas.statuses import Statuses
 from ravenna.refcas.transactions import idempotency_record, status_record
 
@@ -96,20 +96,10 @@ class State:
     @classmethod
     def from_checkpoint(cls, checkpoint: pb.Checkpoint) -> "State":
         """Decode a checkpoint. With many refs this is slow, so call it in a thread."""
-        refs = Refs(
-            {
-                ref.name: Ref(ref.oid, ref.peeled, ref.time_ms, shared_pusher(ref.actor, ref.token_id))
-                for ref in checkpoint.refs
-            }
-        )
-        refs.order_by_time()
-        for ref in checkpoint.refs:
-            if ref.creator:
-                refs.note_creator(ref.name, ref.creator)
         return cls(
             header=copy_message(checkpoint.header),
             version=checkpoint.version,
-            refs=refs,
+            refs=Refs.from_checkpoint(checkpoint),
             packs={pack.name: copy_message(pack) for pack in checkpoint.packs},
             idempotency_keys=IdempotencyKeys.from_checkpoint(checkpoint),
             unlisted={unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
@@ -122,7 +112,7 @@ class State:
         )
 
     def to_checkpoint(self) -> pb.Checkpoint:
-        """Encode the whole state as one message, for the archive or for another process."""
+        """Encode the whole state as one message. What is stored or sent uses `checkpoint_parts`."""
         parts = self.checkpoint_parts()
         checkpoint = next(parts)
         for part in parts:
@@ -131,32 +121,20 @@ class State:
 
     def checkpoint_parts(self) -> Iterator[pb.Checkpoint]:
         """Yield the checkpoint as messages to be merged, since encoding a huge one would stop all threads."""
-        checkpoint = pb.Checkpoint(
-            version=self.version,
-            header=self.header,
+        # The parts go by their fields' numbers, so that joined they are the bytes of the whole message.
+        yield pb.Checkpoint(version=self.version, header=self.header)
+        yield from self.refs.checkpoint_parts()
+        yield pb.Checkpoint(
             packs=self.packs.values(),
             unlisted=[pb.Unlisted(name=name, time_ms=time_ms) for name, time_ms in self.unlisted.items()],
             updated_ms=self.updated_ms,
             past_tips=[pb.PastTip(serial=serial, oid=oid) for serial, oid in self.past_tips],
             statuses=self.statuses,
-            queues=self.queues.encode(),
-            queue_results=self.queues.results.values(),
         )
-        for name in self.refs.names:
-            oid, peeled, time_ms, (actor, token_id) = self.refs.targets[name]
-            creator = self.refs.creators.get(name)
-            checkpoint.refs.add(
-                name=name,
-                oid=oid,
-                peeled=peeled,
-                time_ms=time_ms,
-                creator=creator,
-                actor=actor,
-                token_id=token_id,
-            )
-        yield checkpoint
+        for queue in self.queues.encode():
+            yield pb.Checkpoint(queues=[queue])
+        yield pb.Checkpoint(queue_results=self.queues.results.values())
         yield from self.idempotency_keys.checkpoint_parts()
-        # The parts go by their fields' numbers, so that joined they are the bytes of the whole message.
         yield pb.Checkpoint(
             rate_samples=[pb.RateSample(**sample._asdict()) for sample in self.rates.samples],
             landings=self.landings.encode(),

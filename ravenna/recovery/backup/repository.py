@@ -18,7 +18,7 @@ from ravenna.packs.lfs.objects import LFS
 from ravenna.packs.lfs.records import LFS_ORPHANS, LFS_RECORDS, LfsRecords
 from ravenna.packs.store.stored import PARTS, BlobPart, accelerator_parts, blob_part, checksum, file_chunks
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import unwrap
+from ravenna.proto.envelope import unwrap_large
 from ravenna.recovery.archived import archived_state
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, repository_prefix
 from ravenna.refcas.interface import RefCas
@@ -232,7 +232,7 @@ class RepositoryCopier:
     def _check_record(
         self, kind: type[pb.Checkpoint | pb.ArchiveSegment | pb.LfsOrphans], path: str, file: Path
     ) -> int | None:
-        record = unwrap(kind, file.read_bytes(), f"{self._prefix}/{path}")
+        record = unwrap_large(kind, file.read_bytes(), f"{self._prefix}/{path}")
         return record.records[-1].last_version if isinstance(record, pb.ArchiveSegment) else None
 
     def _check_lfs_object(self, path: str, file: Path) -> None:

@@ -3,6 +3,7 @@
 import pytest
 
 from ravenna.git.hashes import TREE
+from ravenna.git.large_trees import LARGE_TREE_BYTES_MIN
 from ravenna.proto import changes_pb2
 from ravenna.proto import contents_pb2 as api
 from ravenna.replica.graph.objects import ObjectGraph
@@ -121,6 +122,41 @@ async def test_changes_in_a_large_folder_store_deltas_within_the_ranks(tmp_path)
         assert (await objects.find(root, tuple(path.encode().split(b"/")))).oid == packs.blob(
             text.encode()
         ).oid
+
+
+@pytest.mark.parametrize("call", ["list_tree", "find_files"])
+async def test_the_pages_of_a_large_folder_read_it_once_until_a_scrub(tmp_path, monkeypatch, call):
+    site = await start(tmp_path)
+    paths = [f"big/{n:04}" for n in range(1500)]
+    await put(site.replica, dict.fromkeys(paths, "text"))
+    replica = site.new_replica()
+    large_reads = []
+    read = ObjectGraph.read
+
+    async def record(self, oid):
+        content = await read(self, oid)
+        if len(content) >= LARGE_TREE_BYTES_MIN:
+            large_reads.append(oid)
+        return content
+
+    async def list_all():
+        request = {
+            "list_tree": api.ListTreeRequest(name=NAME, path="big", page_size=200),
+            "find_files": api.FindFilesRequest(name=NAME, globs=["big/*"], page_size=200),
+        }[call]
+        listed = []
+        while request.page_token or not listed:
+            page = await getattr(replica.contents_api, call)(CALLER, request)
+            listed += [entry.path for entry in page.entries]
+            request.page_token = page.next_page_token
+        return listed
+
+    monkeypatch.setattr(ObjectGraph, "read", record)
+    assert await list_all() == paths
+    assert len(large_reads) == 1
+    await replica.scrubber.scrub(site.id, (await site.state()).version)
+    assert await list_all() == paths
+    assert len(large_reads) == 2
 
 
 async def test_a_large_tree_out_of_order_is_not_searched_by_bisection(tmp_path):
