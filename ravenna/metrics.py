@@ -145,6 +145,9 @@ class Metrics:
         self.rewritten_bytes = self._counter("rewritten_bytes", "Bytes written by merges and collections")
         self.swept_blobs = self._counter("swept_blobs", "Blobs deleted by the sweep")
         self.damaged_packs = self._counter("damaged_packs", "Times that a stored pack was found damaged")
+        self.incomplete_repositories = self._gauge(
+            "incomplete_repositories", "Repositories that the check at the start has found to lack blobs"
+        )
         # Compactors count these in their own processes, and report them to the node by these names.
         self.compactor_counters = {
             "blob_requests": self.blob_requests,

@@ -13,6 +13,17 @@ groups:
         labels: {severity: page}
         annotations:
           summary: A stored pack is missing or corrupt. The log names the repository; run `ravenna fsck`.
+      - alert: RavennaRepositoryNotWhole
+        expr: ravenna_incomplete_repositories > 0
+        labels: {severity: page}
+        annotations:
+          summary: Repositories lack packs, history or LFS objects. The log of {{ $labels.instance }} names them; run `ravenna fsck`.
+      - alert: RavennaDiskFull
+        expr: ravenna_disk_full == 1
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: The disk of {{ $labels.instance }} is too full for writes. Add room, or delete branches and run `ravenna gc`.
       - alert: RavennaArchiveFails  # Prometheus renames the metric's own label `job`.
         expr: increase(ravenna_background_failures_total{exported_job=~"archive|compact_etcd"}[5m]) > 2
         for: 5m
@@ -31,6 +42,12 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Periodic work keeps failing on {{ $labels.instance }}. The log has the cause.
+      - alert: RavennaCompactionFails  # A collection that keeps failing is tried only once an hour.
+        expr: increase(ravenna_background_failures_total{exported_job="compaction"}[75m]) > 0
+        for: 2h
+        labels: {severity: ticket}
+        annotations:
+          summary: A merge, a collection or a purge keeps failing, so deleted data may not be erased. The log of {{ $labels.instance }} has the cause.
       - alert: RavennaWorkersRestart
         expr: increase(ravenna_worker_restarts_total[15m]) > 2
         labels: {severity: ticket}

@@ -12,13 +12,14 @@ live, makes writers stop trusting the old packs, and then saves whatever they ca
 4. **Rescue** the objects that only condemned packs hold and that the writes between steps 1 and 3 have come
    to need: all that is reached from the refs, from tips discarded since the marks, or from any object or
    delta of an active pack. Even an object that no ref reaches counts, since later pushes trust it.
-5. **Retire**, in one transaction: list the rescued pack, and unlist the condemned ones. `sweep.py` deletes
+5. **Retire**, in one transaction: list the rescued packs, and unlist the condemned ones. `sweep.py` deletes
    them later.
 
 The invariant is that the listed packs are closed at every version: they hold each ref's target, each link of
 their objects, and each delta's base. Nothing is unlisted before step 5, so any failure can end the collection
 by making every pack active again. After step 3 that would leave a second copy of all that is live. So from
-then on only damage ends it, and after any other failure the next try goes on from step 4.
+then on the next try goes on from step 4, unless the failure is damage or has lasted for long. A new
+collection may then succeed, since it marks all that this one had to rescue.
 
 Each transaction is conditional on the collection's id and phase. So any compactor may take over from one that
 seems dead, and if that one is only slow, its next step is refused. docs/compaction.md has each rule's reason.
@@ -35,8 +36,8 @@ from ravenna.compaction.checksums import erase_git_checksums
 from ravenna.compaction.holders import Holders, RescueResult, find_holders
 from ravenna.compaction.reach import tips_reaching
 from ravenna.compaction.repository import MaintainedRepository
-from ravenna.compaction.retention import Roots, find_roots, tips
-from ravenna.errors import Aborted, DataLoss, RavennaError
+from ravenna.compaction.retention import Purge, Roots, find_roots, tips
+from ravenna.errors import Aborted, DataLoss, DiskFull, RavennaError
 from ravenna.git.hashes import FORMATS
 from ravenna.packs import helper
 from ravenna.packs.read.local import LocalPack, find
@@ -64,14 +65,14 @@ async def collect(
     retain_seconds: int | None = None,
     if_worthwhile: bool = False,
     report: ProgressCallback = ignore_progress,
-    purged: Set[bytes] = frozenset(),
+    purge: Purge | None = None,
 ) -> Holders | None:
     """Run one collection. Call `take_over` first, in case another is under way.
 
     `retain_seconds` replaces the repository's own retention. If it is zero, the result says what still holds
     objects that no branch or tag reaches. Otherwise the result is None. With `if_worthwhile`, the packs are
     rewritten only if that gains enough space, or if garbage is due to be erased. The retained tips that
-    reach any of the `purged` objects are not kept.
+    reach any object of a `purge` are not kept.
 
     Raises `Aborted` if another compactor intervenes. After any failure every pack is still listed.
     """
@@ -83,16 +84,17 @@ async def collect(
     settings_version = repository.state.header.settings_version
     retention_seconds = repository.state.retain_seconds if retain_seconds is None else retain_seconds
     report("finding the tips to keep")
-    roots = await find_roots(repository, retention_seconds, now_ms, purges=bool(purged))
+    roots = await find_roots(repository, retention_seconds, now_ms, purge)
     collection_id = repository.runtime.new_id()
 
     async with repository.workspace() as workspace:
-        seal = _seal_transaction(collection_id, roots, purges=bool(purged))
+        seal = _seal_transaction(collection_id, roots, purge)
         await repository.change(seal, settings_version=settings_version)
         try:
             _check_still_ours(repository.state, collection_id)
             sealed = repository.state.packs_with_status(pb.Pack.SEALED)
             if roots.doubtful_tips:
+                purged = purge.oids if purge else frozenset()
                 roots = await _settle_doubtful_tips(repository, workspace, roots, sealed, purged, report)
             if if_worthwhile:
                 reason = await _reason_to_skip(repository, workspace, roots, sealed, now_ms)
@@ -121,12 +123,12 @@ async def take_over(repository: MaintainedRepository, report: ProgressCallback =
     async with repository.workspace() as workspace:
         try:
             await _rescue_and_retire(repository, workspace, collection.id, report)
-        except RavennaError as error:
+        except Exception as error:  # Even a bug must not leave the packs condemned for ever.
             await _handle_failure(repository, collection.id, error)
             raise
 
 
-def _seal_transaction(collection_id: str, roots: Roots, purges: bool) -> pb.Transaction:
+def _seal_transaction(collection_id: str, roots: Roots, purge: Purge | None) -> pb.Transaction:
     """Build step 1, which also records what a compactor that takes over must know of the roots."""
     seal = pb.Seal(
         id=collection_id,
@@ -136,7 +138,8 @@ def _seal_transaction(collection_id: str, roots: Roots, purges: bool) -> pb.Tran
         history_version=roots.history_version,
         garbage_ms=plan.garbage_since_ms(roots.state),
         next_garbage_ms=roots.retained_since_ms,
-        purges=purges,
+        purges=bool(purge),
+        purged_range=purge.versions if purge else None,
     )
     return pb.Transaction(seal=seal)
 
@@ -267,21 +270,21 @@ async def _rescue_and_retire(
         str(workspace.new_path()),
         state.header.object_format,
         repository.limits,
+        mark.pack_bytes_max(repository),
     )
     kept = [local[pack.name] for pack in active]
-    if rescued:
-        await mark.check_with_git(repository, workspace, rescued)
-        kept.append(as_local(rescued, "rescued"))
+    for number, new in enumerate(rescued):
+        await mark.check_with_git(repository, workspace, new)
+        kept.append(as_local(new, f"rescued{number}"))
     for name in collection.live_packs:  # They are about to be the only copy, so read them back once more.
         await repository.store.check(repository.id, state.packs[name])
     # Before the objects go, so that a compactor which takes over does not leave their checksums behind.
     await erase_git_checksums(repository, kept)
 
     retire = pb.CollectionStep(id=collection_id, own_objects_only=True)
-    listed_rescued = await repository.change(pb.Transaction(retire=retire), [rescued] if rescued else [])
+    listed_rescued = await repository.change(pb.Transaction(retire=retire), rescued)
     repository.runtime.metrics.collections.inc()
-    if rescued:
-        workspace.adopt([as_local(rescued, listed_rescued[0].name)])
+    workspace.adopt([as_local(new, pack.name) for new, pack in zip(rescued, listed_rescued, strict=True)])
     return RescueResult(root_oids, live, written=written_since_seal + listed_rescued, condemned=condemned)
 
 
@@ -307,7 +310,7 @@ def _check_still_ours(state: State, collection_id: str) -> None:
         raise Aborted("another compactor has ended this collection")
 
 
-async def _handle_failure(repository: MaintainedRepository, collection_id: str, error: RavennaError) -> None:
+async def _handle_failure(repository: MaintainedRepository, collection_id: str, error: Exception) -> None:
     """End a collection that has failed, which makes every pack active again, or leave it to be resumed.
 
     Once the live packs are listed they must stay, since new deltas rest on them. To start again would add
@@ -318,3 +321,10 @@ async def _handle_failure(repository: MaintainedRepository, collection_id: str, 
         is_condemned = repository.state.header.collection.phase == pb.Collection.CONDEMNED
         if not is_condemned or isinstance(error, DataLoss):
             await repository.change(pb.Transaction(abort=pb.CollectionStep(id=collection_id)))
+            return
+        is_overdue = plan.give_up_due_ms(repository.state, repository.limits) <= repository.runtime.now_ms()
+        # A lost race is no failure, and on a full disk a new collection would need more room than this one.
+        if is_overdue and not isinstance(error, Aborted | DiskFull):
+            await repository.change(pb.Transaction(abort=pb.CollectionStep(id=collection_id, gives_up=True)))
+            details = {"repository_id": repository.id, "cause": str(error)}
+            log.warning("a collection that keeps failing was given up", extra=details)

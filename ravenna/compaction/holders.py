@@ -41,7 +41,7 @@ class RescueResult(NamedTuple):
 
     root_oids: set[bytes]  # the refs' targets at the rescue, and the tips discarded since the marks
     live: list[pb.Pack]
-    written: list[pb.Pack]  # the other packs that stay: those of writes since the seal, and the rescued one
+    written: list[pb.Pack]  # the other packs that stay: those of writes since the seal, and the rescued
     condemned: list[pb.Pack]
 
 

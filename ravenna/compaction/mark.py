@@ -200,7 +200,7 @@ async def _copy_uncompressed_files(
     if not large_oids:
         return []
     groups = await helper.call(
-        helpers, uncompressed, sources, large_oids, format_name, _pack_bytes_max(repository)
+        helpers, uncompressed, sources, large_oids, format_name, pack_bytes_max(repository)
     )
     split = True  # All are blobs, so there is still one output, which is then described as a pack of files.
     new_packs = []
@@ -212,8 +212,8 @@ async def _copy_uncompressed_files(
     return new_packs
 
 
-def _pack_bytes_max(repository: MaintainedRepository) -> int:
-    """The size at which a live pack ends. A blob store limits the size of a blob."""
+def pack_bytes_max(repository: MaintainedRepository) -> int:
+    """The size at which a collection's new pack ends. A blob store limits the size of a blob."""
     return max(2 * repository.limits.merge.pack_size_limit_bytes, _GIT_PACK_SIZE_LIMIT_BYTES_MIN)
 
 
@@ -232,7 +232,7 @@ async def _pack_objects(
     """Run `git pack-objects` from the roots, and return the packs that it writes."""
     view = await workspace.view(roots.state, sources)
     stem = workspace.new_path()
-    arguments = [*_PACK_OBJECTS, f"--max-pack-size={_pack_bytes_max(repository)}", *flags, str(stem)]
+    arguments = [*_PACK_OBJECTS, f"--max-pack-size={pack_bytes_max(repository)}", *flags, str(stem)]
     output = await run_git(repository.resources.git, arguments, view, rev_list_input(roots.oids))
     # Git prints the hash of each pack, whose files it names STEM-HASH.
     stems = [f"{stem}-{pack_hash}" for pack_hash in output.decode().split()]

@@ -174,6 +174,15 @@ def collection_due_ms(state: State, limits: Limits) -> float:
     return min(for_erasure_ms, _routine_collection_due_ms(state, last_collection_ms, limits))
 
 
+def give_up_due_ms(state: State, limits: Limits) -> float:
+    """Return from when on a failure ends the condemned collection that is under way."""
+    header = state.header
+    live = [state.packs[name] for name in header.collection.live_packs]
+    condemned_ms = max([header.sealed_ms, *(pack.created_ms for pack in live)])
+    factor: int = 4**header.collections_given_up
+    return condemned_ms + factor * limits.collection.collection_give_up_seconds * 1000
+
+
 def garbage_since_ms(state: State) -> int:
     """Return the earliest time at which any stored object can have become garbage, or zero if none can.
 

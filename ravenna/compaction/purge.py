@@ -9,8 +9,8 @@
 4. **Delete** an LFS object's blob, and all that is unlisted, with no grace time.
 5. **Scrub** the caches of every replica, and record that the purge has finished.
 
-The header has only the version of the last purge, and a tip that was replaced before that is retained if it
-is still stored (`retention.py`). The log lists the dropped tips for fsck, unless there are very many.
+The header has the version of the last purge, and a tip that was replaced before that is retained if it is
+still stored (`retention.py`). The log lists the dropped tips for fsck, unless there are very many.
 
 Every step can be repeated, and the ban says whether the last has been taken. So any compactor finishes a
 purge whose command has died. The collection has its usual rules, so even a ban that is lifted halfway loses
@@ -20,8 +20,9 @@ nothing that a ref reaches: the purge then only fails.
 from typing import NamedTuple
 
 from ravenna.compaction import collect, sweep
-from ravenna.compaction.purge_target import Target, survey
+from ravenna.compaction.purge_target import Survey, Target, survey
 from ravenna.compaction.repository import MaintainedRepository
+from ravenna.compaction.retention import Purge
 from ravenna.errors import Aborted, FailedPrecondition
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.lfs.records import LfsRecord
@@ -58,18 +59,19 @@ async def finish(
             report("looking for the object")
             stored = await current.stored_objects(target)
             refs = await current.refs_reaching(stored)
+            purge = await _plan_collection(current, stored) if stored and not refs else None
         if refs:
             if _still_stands(repository, ban):
                 await repository.change(lift_ban(target.oid, target.lfs))
             return PurgeOutcome(refs, [])
         if not (ban and _still_stands(repository, ban)):
             return _ban_was_lifted()
-        if not stored:
+        if not purge:
             break
         if not collections_left:
             return PurgeOutcome([], ["pushes keep using it as a delta base; stop them, and purge it again"])
         collections_left -= 1
-        await collect.collect(repository, purged=stored, report=report)
+        await collect.collect(repository, purge=purge, report=report)
 
     report("deleting")
     if target.lfs and not await _erase_lfs_object(repository, ban):
@@ -90,6 +92,12 @@ async def finish(
         ended = pb.Ban(oid=ban.oid, lfs=ban.lfs, version=ban.version, erased_version=erased_version)
         await repository.change(pb.Transaction(end_purge=ended))
     return PurgeOutcome([], problems)
+
+
+async def _plan_collection(current: Survey, stored: set[bytes]) -> Purge:
+    """Find what the collection must know. No ref reaches the objects, so no later tip will."""
+    dropped = await current.retained_tips_reaching(stored)
+    return Purge(stored, dropped.versions, current.state.header.purged_version)
 
 
 def _still_stands(repository: MaintainedRepository, ban: pb.Ban | None) -> bool:

@@ -33,7 +33,7 @@ async def purge_now(
         target = await current.resolve(object_text)
         stored = await current.stored_objects(target)
         refs = await current.refs_reaching(stored)
-        dropped = await current.retained_tips_reaching(stored)
+        dropped, _ = await current.retained_tips_reaching(stored)
         statuses = await current.statuses_that_may_quote(stored)
 
     problems: list[str] = []

@@ -5,10 +5,12 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ravenna.compaction import mark
+from ravenna.compaction.purged_tips import PurgedTips, find_purged_tips
 from ravenna.compaction.reach import tips_reaching
 from ravenna.compaction.repository import MaintainedRepository
 from ravenna.errors import InvalidArgument, NotFound, show
@@ -25,7 +27,6 @@ from ravenna.packs.store.workspace import ProgressCallback, Workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import from_text
 from ravenna.refcas.bans import find_ban
-from ravenna.refcas.history import RefChange, changes_in
 from ravenna.refcas.state import State
 
 _LFS_ID = re.compile(r"(?P<prefix>sha256:)?(?P<oid>[0-9a-f]{64})")
@@ -108,15 +109,10 @@ class Survey:
         reaching = await self._tips_reaching({ref.oid for ref in refs.targets.values()}, oids)
         return [name for name in refs.names if refs.oid(name) in reaching]
 
-    async def retained_tips_reaching(self, oids: set[bytes]) -> list[RefChange]:
-        """Return the changes within retention whose old tips reach any of these objects, newest first."""
-        repository = self.repository
-        await repository.resources.refcas.archive_log(repository.id, checkpoint=False)  # It is read next.
-        last_change_of: dict[bytes, RefChange] = {}  # by old tip
-        async for record in repository.archive.history(self.state.header.horizon_version, self.state.version):
-            last_change_of.update((change.old, change) for change in changes_in([record]) if change.old)
-        reaching = await self._tips_reaching(set(last_change_of), oids)
-        return sorted((last_change_of[tip] for tip in reaching), key=lambda change: -change.version)
+    async def retained_tips_reaching(self, oids: set[bytes]) -> PurgedTips:
+        """Find the changes within retention whose old tips reach any of these objects."""
+        history_reaching = partial(self._tips_reaching, oids=oids, with_ancestors=True)
+        return await find_purged_tips(self.repository, self.state, history_reaching)
 
     async def statuses_that_may_quote(self, oids: set[bytes]) -> list[pb.Status]:
         """Return the statuses that have output, and are of commits which reach any of these objects."""
@@ -124,9 +120,13 @@ class Survey:
         reaching = await self._tips_reaching({status.commit for status in with_output}, oids)
         return [status for status in with_output if status.commit in reaching]
 
-    async def _tips_reaching(self, tips: set[bytes], oids: set[bytes]) -> set[bytes]:
+    async def _tips_reaching(
+        self, tips: set[bytes], oids: set[bytes], with_ancestors: bool = False
+    ) -> set[bytes]:
         packs = list(self.state.packs.values())
-        return await tips_reaching(self.repository, self.workspace, packs, self.sources, tips, oids)
+        return await tips_reaching(
+            self.repository, self.workspace, packs, self.sources, tips, oids, with_ancestors
+        )
 
     async def _resolve_in_git(self, text: str) -> Target | None:
         git = self.repository.resources.git
@@ -151,14 +151,15 @@ class Survey:
         return Target(oid, lfs=False, object_type=object_type)
 
     async def _lfs_target(self, oid_hex: str) -> Target | None:
-        """Return an LFS object as a target, if it is stored or banned."""
+        """Return an LFS object as a target, if it is stored, lost or banned."""
         repository = self.repository
         target = Target(bytes.fromhex(oid_hex), lfs=True)
         if find_ban(self.state.header, target.oid, lfs=True):
             return target
         # By a listing, since an object that is half erased has a blob and no size.
         objects = LfsObjects(repository.id, repository.resources.blobs, repository.runtime)
-        return target if [blob async for blob in objects.blobs() if blob.oid == oid_hex] else None
+        is_stored = bool([blob async for blob in objects.blobs() if blob.oid == oid_hex])
+        return target if is_stored or await objects.is_lost(oid_hex) else None
 
 
 @asynccontextmanager

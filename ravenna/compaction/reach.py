@@ -42,10 +42,12 @@ async def tips_reaching(
     sources: list[LocalPack],
     tips: Set[bytes],
     sought: Set[bytes],
+    with_ancestors: bool = False,
 ) -> set[bytes]:
     """Return the tips that reach any of the sought objects. A tip that is not stored reaches none.
 
-    `sources` are the `packs` in the form that git can read, from `mark.fetch_for_git`.
+    `sources` are the `packs` in the form that git can read, from `mark.fetch_for_git`. With
+    `with_ancestors`, the result also has the commits in the tips' history that reach one.
     """
     if not (tips and sought):
         return set()
@@ -56,7 +58,8 @@ async def tips_reaching(
     commits = await _commits_reaching(
         repository, view, set(found.commits.values()), sought, found.sought_files
     )
-    return found.reaching | {tip for tip, commit in found.commits.items() if commit in commits}
+    reaching = found.reaching | {tip for tip, commit in found.commits.items() if commit in commits}
+    return reaching | commits if with_ancestors else reaching
 
 
 async def _commits_reaching(

@@ -6,10 +6,11 @@ the repository does: that erases tips early, and leaves the record of who moved 
 
 A purge drops some tips after the horizon too, and there may be too many to list. So a tip that was replaced
 before the last purge is **doubtful**: it is retained only if it is still stored. That goes for the tips that
-were fast-forwarded as well, since the later tip that used to keep one may have been dropped.
+were fast-forwarded as well, since the later tip that used to keep one may have been dropped. Those matter
+only in the **purged range** of versions, which `purged_tips.py` finds.
 
 Most of the log is not read, since `log_summary.py` has what is needed of it. Records are read only where the
-summary is too coarse: around the old and the new horizon, after its end, and where tips are doubtful.
+summary is too coarse: around the old and the new horizon, after its end, and in the purged range.
 """
 
 import asyncio
@@ -43,12 +44,33 @@ class Roots(NamedTuple):
     dropped_tips: Set[bytes] = frozenset()  # the doubtful tips that were found to reach a purged object
 
 
+class Purge(NamedTuple):
+    """What a purge asks of a collection."""
+
+    oids: Set[bytes]  # The retained tips that reach any of these are dropped.
+    versions: pb.VersionRange  # the new purged range, which includes the old
+    last_purged_version: int  # the header's, when that range was found
+
+
+def purged_range(header: pb.Header) -> pb.VersionRange:
+    """Return the purged range. It is empty if there has been no purge."""
+    if header.HasField("purged_range"):
+        return header.purged_range
+    return pb.VersionRange(through=header.purged_version)
+
+
+def overlaps(versions: pb.VersionRange, after: int, through: int) -> bool:
+    """Tell whether two ranges of versions have one in common."""
+    return max(versions.after, after) < min(versions.through, through)
+
+
 @dataclass
 class _LogScan:
     """What has been learnt so far from the records after the old horizon."""
 
     horizon_version: int
     doubtful_through: float  # a version
+    purged_range: pb.VersionRange
     retained_tips: set[bytes] = field(default_factory=set)
     doubtful_tips: set[bytes] = field(default_factory=set)
     retained_since_ms: int = 0
@@ -66,6 +88,8 @@ class _LogScan:
             self.retained_since_ms = max(self.retained_since_ms, record.time_ms)
         self.retained_tips |= discarded_tips(record)
         if record.first_version <= self.doubtful_through:
+            self.doubtful_tips |= discarded_tips(record)
+        if overlaps(self.purged_range, record.first_version - 1, record.last_version):
             self.doubtful_tips.update(change.old for change in changes_in([record]) if change.old)
 
     def try_add_span(self, span: Span, has_left_retention: bool) -> bool:
@@ -76,7 +100,11 @@ class _LogScan:
             self.horizon_version = span.through
             self.any_expired = self.any_expired or bool(span.discarded_tips)
             return True
-        if span.after < self.doubtful_through:  # A summary lacks the tips that were fast-forwarded.
+        if overlaps(self.purged_range, span.after, span.through):
+            return False  # A summary lacks the tips that were fast-forwarded.
+        if span.through <= self.doubtful_through:
+            self.doubtful_tips.update(span.discarded_tips)
+        elif span.after < self.doubtful_through:
             return False
         if not self.retained_tips:
             self.retained_since_ms = max(self.retained_since_ms, span.first_discard_ms)
@@ -90,11 +118,11 @@ def tips(state: State) -> set[bytes]:
 
 
 async def find_roots(
-    repository: MaintainedRepository, retain_seconds: int, now_ms: int, purges: bool = False
+    repository: MaintainedRepository, retain_seconds: int, now_ms: int, purge: Purge | None = None
 ) -> Roots:
     """Return the roots of a collection: the refs, and the tips that were discarded within retention.
 
-    If it `purges` an object, every one of those tips is doubtful.
+    With a `purge`, every one of those tips is doubtful.
     """
     refcas = repository.resources.refcas
     horizon_ms = now_ms - retain_seconds * 1000
@@ -102,7 +130,11 @@ async def find_roots(
     await refcas.archive_log(repository.id, checkpoint=True)
     scanned_version = repository.state.header.horizon_version
     purged_version = repository.state.header.purged_version
-    scan = _LogScan(scanned_version, doubtful_through=math.inf if purges else purged_version)
+    if purge:
+        purged_version = purge.last_purged_version
+        scan = _LogScan(scanned_version, math.inf, purge.versions)
+    else:
+        scan = _LogScan(scanned_version, purged_version, purged_range(repository.state.header))
     is_log_damaged = False
     spans = await log_summary.update(repository)
 
@@ -116,6 +148,8 @@ async def find_roots(
         state = repository.state.copy()
         await refcas.archive_log(repository.id, checkpoint=False)  # The archive is read next.
         try:
+            if not retain_seconds:  # A gap must go too, even if the summary spares reading across it.
+                await repository.archive.require_history(state.history_version, state.version)
             for after, through, span in stretches(spans, scanned_version, state.version):
                 if span and scan.try_add_span(span, has_left_retention(span.latest_ms)):
                     await asyncio.sleep(0)  # There may be millions of tips, and a lease to renew.
@@ -123,10 +157,11 @@ async def find_roots(
                 async for record in repository.archive.history(after, through):
                     scan.add(record, has_left_retention(record.time_ms))
         except DataLoss:
+            await repository.refresh()
+            has_horizon_moved = repository.state.header.horizon_version > scanned_version
+            if has_horizon_moved or repository.state.history_version > state.history_version:
+                raise Aborted("another collection has ended meanwhile") from None  # So the log was swept.
             if retain_seconds:
-                await repository.refresh()
-                if repository.state.header.horizon_version > scanned_version:  # So the log was swept.
-                    raise Aborted("another collection has ended meanwhile") from None
                 raise
             # With nothing to retain, a damaged log is no obstacle.
             is_log_damaged = True

@@ -31,7 +31,7 @@ from ravenna.packs.lfs.objects import LFS
 from ravenna.packs.lfs.records import LFS_ORPHANS, LFS_RECORDS
 from ravenna.packs.store.stored import ACCELERATORS, PACKS, RESPONSES, pack_key
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_prefix
+from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPARES, SPILLS, repository_prefix
 from ravenna.refcas.interface import ArchiveProgress
 from ravenna.refcas.state import State, pack_epoch
 from ravenna.runtime import in_batches
@@ -154,12 +154,21 @@ async def _find_strays(repository: MaintainedRepository, abandoned_after_ms: flo
 async def _obsolete_archive_keys(
     repository: MaintainedRepository, history_version: int, archived: ArchiveProgress
 ) -> list[str]:
-    """Return the blobs of the log's archive that are not needed to replay it from `history_version`."""
+    """Return the blobs of the log's archive that are not needed to replay it from `history_version`.
+
+    A spare is among them once a checkpoint covers it. If its segment is damaged, that is mended first.
+    """
     checkpoints = await repository.archive.keys(CHECKPOINTS)
     segments = await repository.archive.keys(SEGMENTS)
     kept_version = _oldest_needed_checkpoint(history_version, archived, checkpoints, segments)
     keys = [key for key, version in checkpoints.items() if version < kept_version]
     keys += [key for key, first_version in segments.items() if first_version <= kept_version]
+    for key, first_version in (await repository.archive.keys(SPARES)).items():
+        if first_version > kept_version:
+            if first_version > archived.checkpoint_version:
+                continue
+            await repository.archive.mend_segment(first_version)
+        keys.append(key)
     # The history index has copies of the log, and must not outlast it. What is still needed is indexed again.
     keys += [repository.index.key(run) for run in await repository.index.runs() if run.after < kept_version]
     # A record that was too large for the log store is in a segment too, once it has been archived.

@@ -65,6 +65,9 @@ class CollectionLimits:
     # The collections that one `gc --now` or `purge` runs while new deltas keep garbage alive. Then it
     # reports what is left.
     erase_tries_max: int = 3
+    # A collection that still fails this long after its condemnation is given up, and a new one begins. That
+    # leaves a copy of all that is live, so the time is four times as long for each that follows.
+    collection_give_up_seconds: float = 3600.0
     # Bitmaps and a commit-graph are written once at least this many objects lack them, and the repository has
     # been idle for this long.
     accelerate_objects_min: int = 5000
@@ -119,7 +122,7 @@ class CompactorLimits:
     backup_tries_max: int = 32
     # How long a backup that has died keeps others out of its bucket.
     backup_lease_seconds: float = 30.0
-    # How long a start waits for its check for missing packs. Then the check goes on while the node serves.
-    missing_packs_wait_seconds: float = 20.0
-    # Between looks at a repository in which that check has found packs missing.
-    missing_packs_recheck_seconds: float = 2.0
+    # How long a start waits for its check for missing blobs. Then the check goes on while the node serves.
+    start_check_wait_seconds: float = 5.0
+    # The least time between looks at a repository in which that check has found blobs missing.
+    start_check_again_seconds: float = 2.0

@@ -12,6 +12,9 @@ from ravenna.units import MIB
 
 # Every record is written in this format. Each earlier one is a subset of it, and is read as it is.
 FORMAT = 3
+# Records up to this format may have a checksum of their body alone. Any flip of one bit in their number gives
+# a number that is refused, or another of these, which reads the same.
+_BODY_CHECKSUM_FORMAT_MAX = 3
 
 # Protobuf's wire types for a number and for bytes, and the sizes of those that have a fixed one.
 _VARINT = 0
@@ -31,7 +34,7 @@ def wrap(record: Message) -> bytes:
 
 def wrap_serialized(body: bytes) -> bytes:
     """Like `wrap`, for a record that is serialized already."""
-    return Envelope(format=FORMAT, crc32=zlib.crc32(body), body=body).SerializeToString()
+    return Envelope(format=FORMAT, crc32=zlib.crc32(body, FORMAT), body=body).SerializeToString()
 
 
 def wrap_parts(parts: Iterable[Message]) -> bytes:
@@ -41,7 +44,7 @@ def wrap_parts(parts: Iterable[Message]) -> bytes:
     written here.
     """
     pieces = [part.SerializeToString() for part in parts]
-    crc32 = 0
+    crc32 = FORMAT
     for piece in pieces:
         crc32 = zlib.crc32(piece, crc32)
     head = Envelope(format=FORMAT, crc32=crc32).SerializeToString()
@@ -67,7 +70,7 @@ def unwrap(record_type: type[M], data: bytes, where: str) -> M:
     try:
         envelope = Envelope.FromString(data)
         body = envelope.body
-        _check(envelope, body, where)
+        _check(envelope, body, len(data), where)
         return record_type.FromString(body)
     except DecodeError:
         raise _corrupt(where) from None
@@ -88,7 +91,7 @@ def unwrap_large(record_type: type[M], data: bytes, where: str) -> M:
             else:
                 envelope.MergeFromString(data[field_start:end])
             field_start = end
-        _check(envelope, body, where)
+        _check(envelope, body, len(data), where)
 
         record = record_type()
         piece_start = 0
@@ -101,16 +104,27 @@ def unwrap_large(record_type: type[M], data: bytes, where: str) -> M:
         raise _corrupt(where) from None
 
 
-def _check(envelope: Envelope, body: bytes | memoryview, where: str) -> None:
-    """Raise unless this release can read the envelope's format, and the body matches its checksum."""
+def _check(envelope: Envelope, body: bytes | memoryview, stored_bytes: int, where: str) -> None:
+    """Raise unless the envelope matches its checksum, and this release can read its format."""
+    if not _is_intact(envelope, body, stored_bytes):
+        raise _corrupt(where)
     if envelope.format > FORMAT:
         raise FailedPrecondition(
             f"{where} has storage format {envelope.format}, and this release reads only up to "
             f"{FORMAT}; upgrade Ravenna"
         )
-    # Empty data decodes as an envelope of format 0, whose checksum matches.
-    if not envelope.format or zlib.crc32(body) != envelope.crc32:
-        raise _corrupt(where)
+
+
+def _is_intact(envelope: Envelope, body: bytes | memoryview, stored_bytes: int) -> bool:
+    """Check an envelope's checksum. Every later format must keep this rule, or it is taken for damage."""
+    if not envelope.format:  # Empty data decodes like this, and its checksum would match.
+        return False
+    if zlib.crc32(body, envelope.format) == envelope.crc32:
+        return True
+    # A flipped tag can hide both the body and the checksum, and the checksum of no bytes is zero.
+    if not body and stored_bytes != Envelope(format=envelope.format).ByteSize():
+        return False
+    return envelope.format <= _BODY_CHECKSUM_FORMAT_MAX and zlib.crc32(body) == envelope.crc32
 
 
 def _corrupt(where: str) -> DataLoss:

@@ -104,7 +104,7 @@ class LinkSalt(_message.Message):
     def __init__(self, salt: _Optional[bytes] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "prefork_group", "worker", "nearby_address")
+    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "prefork_group", "worker", "nearby_address", "check_warning", "is_torn")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
@@ -118,6 +118,8 @@ class Member(_message.Message):
     PREFORK_GROUP_FIELD_NUMBER: _ClassVar[int]
     WORKER_FIELD_NUMBER: _ClassVar[int]
     NEARBY_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CHECK_WARNING_FIELD_NUMBER: _ClassVar[int]
+    IS_TORN_FIELD_NUMBER: _ClassVar[int]
     address: str
     roles: _containers.RepeatedScalarFieldContainer[str]
     read_only: bool
@@ -131,7 +133,9 @@ class Member(_message.Message):
     prefork_group: str
     worker: int
     nearby_address: str
-    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., prefork_group: _Optional[str] = ..., worker: _Optional[int] = ..., nearby_address: _Optional[str] = ...) -> None: ...
+    check_warning: str
+    is_torn: bool
+    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., prefork_group: _Optional[str] = ..., worker: _Optional[int] = ..., nearby_address: _Optional[str] = ..., check_warning: _Optional[str] = ..., is_torn: _Optional[bool] = ...) -> None: ...
 
 class NameEntry(_message.Message):
     __slots__ = ("repository_id", "earlier_generations")
@@ -345,7 +349,7 @@ class Unlisted(_message.Message):
     def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("repository_id", "name", "object_format", "format_provisional", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "destroyed", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names", "lfs_erased_version", "bans", "purged_version")
+    __slots__ = ("repository_id", "name", "object_format", "format_provisional", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "destroyed", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names", "lfs_erased_version", "bans", "purged_version", "purged_range", "collections_given_up")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -375,6 +379,8 @@ class Header(_message.Message):
     LFS_ERASED_VERSION_FIELD_NUMBER: _ClassVar[int]
     BANS_FIELD_NUMBER: _ClassVar[int]
     PURGED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PURGED_RANGE_FIELD_NUMBER: _ClassVar[int]
+    COLLECTIONS_GIVEN_UP_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     name: str
     object_format: str
@@ -404,7 +410,17 @@ class Header(_message.Message):
     lfs_erased_version: int
     bans: _containers.RepeatedCompositeFieldContainer[Ban]
     purged_version: int
-    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., format_provisional: _Optional[bool] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., destroyed: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ..., lfs_erased_version: _Optional[int] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., purged_version: _Optional[int] = ...) -> None: ...
+    purged_range: VersionRange
+    collections_given_up: int
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., format_provisional: _Optional[bool] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., destroyed: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ..., lfs_erased_version: _Optional[int] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., purged_version: _Optional[int] = ..., purged_range: _Optional[_Union[VersionRange, _Mapping]] = ..., collections_given_up: _Optional[int] = ...) -> None: ...
+
+class VersionRange(_message.Message):
+    __slots__ = ("after", "through")
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    after: int
+    through: int
+    def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ...) -> None: ...
 
 class Ban(_message.Message):
     __slots__ = ("oid", "lfs", "actor", "time_ms", "version", "is_purging", "erased_version", "name_digest")
@@ -1047,7 +1063,7 @@ class SetHead(_message.Message):
     def __init__(self, head: _Optional[bytes] = ...) -> None: ...
 
 class Seal(_message.Message):
-    __slots__ = ("id", "horizon_version", "horizon_ms", "marked_version", "history_version", "garbage_ms", "next_garbage_ms", "purges")
+    __slots__ = ("id", "horizon_version", "horizon_ms", "marked_version", "history_version", "garbage_ms", "next_garbage_ms", "purges", "purged_range")
     ID_FIELD_NUMBER: _ClassVar[int]
     HORIZON_VERSION_FIELD_NUMBER: _ClassVar[int]
     HORIZON_MS_FIELD_NUMBER: _ClassVar[int]
@@ -1056,6 +1072,7 @@ class Seal(_message.Message):
     GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
     NEXT_GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
     PURGES_FIELD_NUMBER: _ClassVar[int]
+    PURGED_RANGE_FIELD_NUMBER: _ClassVar[int]
     id: str
     horizon_version: int
     horizon_ms: int
@@ -1064,23 +1081,26 @@ class Seal(_message.Message):
     garbage_ms: int
     next_garbage_ms: int
     purges: bool
-    def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., purges: _Optional[bool] = ...) -> None: ...
+    purged_range: VersionRange
+    def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., purges: _Optional[bool] = ..., purged_range: _Optional[_Union[VersionRange, _Mapping]] = ...) -> None: ...
 
 class CollectionStep(_message.Message):
-    __slots__ = ("id", "not_worthwhile", "no_garbage", "own_objects_only", "dropped_tips", "drops_unlisted_tips")
+    __slots__ = ("id", "not_worthwhile", "no_garbage", "own_objects_only", "dropped_tips", "drops_unlisted_tips", "gives_up")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOT_WORTHWHILE_FIELD_NUMBER: _ClassVar[int]
     NO_GARBAGE_FIELD_NUMBER: _ClassVar[int]
     OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
     DROPPED_TIPS_FIELD_NUMBER: _ClassVar[int]
     DROPS_UNLISTED_TIPS_FIELD_NUMBER: _ClassVar[int]
+    GIVES_UP_FIELD_NUMBER: _ClassVar[int]
     id: str
     not_worthwhile: bool
     no_garbage: bool
     own_objects_only: bool
     dropped_tips: _containers.RepeatedScalarFieldContainer[bytes]
     drops_unlisted_tips: bool
-    def __init__(self, id: _Optional[str] = ..., not_worthwhile: _Optional[bool] = ..., no_garbage: _Optional[bool] = ..., own_objects_only: _Optional[bool] = ..., dropped_tips: _Optional[_Iterable[bytes]] = ..., drops_unlisted_tips: _Optional[bool] = ...) -> None: ...
+    gives_up: bool
+    def __init__(self, id: _Optional[str] = ..., not_worthwhile: _Optional[bool] = ..., no_garbage: _Optional[bool] = ..., own_objects_only: _Optional[bool] = ..., dropped_tips: _Optional[_Iterable[bytes]] = ..., drops_unlisted_tips: _Optional[bool] = ..., gives_up: _Optional[bool] = ...) -> None: ...
 
 class Swept(_message.Message):
     __slots__ = ("names",)
@@ -1133,22 +1153,26 @@ class Outcome(_message.Message):
     def __init__(self, version: _Optional[int] = ..., refusal: _Optional[_Union[Outcome.Refusal, str]] = ..., reason: _Optional[str] = ..., ref: _Optional[bytes] = ..., oid: _Optional[bytes] = ...) -> None: ...
 
 class ArchiveSegment(_message.Message):
-    __slots__ = ("records",)
+    __slots__ = ("records", "serial")
     RECORDS_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
     records: _containers.RepeatedCompositeFieldContainer[LogRecord]
-    def __init__(self, records: _Optional[_Iterable[_Union[LogRecord, _Mapping]]] = ...) -> None: ...
+    serial: int
+    def __init__(self, records: _Optional[_Iterable[_Union[LogRecord, _Mapping]]] = ..., serial: _Optional[int] = ...) -> None: ...
 
 class ArchiveMark(_message.Message):
-    __slots__ = ("checkpoint_version", "checkpoint_bytes", "segments_since", "bytes_since")
+    __slots__ = ("checkpoint_version", "checkpoint_bytes", "segments_since", "bytes_since", "last_serial")
     CHECKPOINT_VERSION_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_BYTES_FIELD_NUMBER: _ClassVar[int]
     SEGMENTS_SINCE_FIELD_NUMBER: _ClassVar[int]
     BYTES_SINCE_FIELD_NUMBER: _ClassVar[int]
+    LAST_SERIAL_FIELD_NUMBER: _ClassVar[int]
     checkpoint_version: int
     checkpoint_bytes: int
     segments_since: int
     bytes_since: int
-    def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ...) -> None: ...
+    last_serial: int
+    def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ..., last_serial: _Optional[int] = ...) -> None: ...
 
 class LogSummary(_message.Message):
     __slots__ = ("spans", "last_segment", "last_record_digest")

@@ -6,12 +6,13 @@ blob store alone is a whole, slightly older copy of every repository.
 
     fsck.py      `ravenna fsck`: checks one repository
     objects.py   the part of fsck that reads packs
-    pointers.py  the part that finds the LFS pointers at the refs
+    pointers.py  the part that finds the LFS pointers at the refs, and those with no object
     archived.py  reads a repository's state from the blob store alone
     export.py    `ravenna export`: writes a bare Git repository from that
     adoption.py  the steps that start a new installation, for the next two
     restore.py   `ravenna restore`: rebuilds a lost log store from the blob store
     missing_packs.py  finds packs that a log names and the blob store lacks, for a restore and a start
+    completeness.py   finds all else that a repository lacks, for the same two
     backup/      `ravenna backup`, and the restore of what it wrote
     move.py      `ravenna move`: copies an installation to other stores
     upgrade.py   fills in, once, what the catalog of older storage formats lacks

@@ -1,7 +1,7 @@
 """Read a repository's state as the blob store alone has it."""
 
 from ravenna.errors import DataLoss
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive
+from ravenna.refcas.archive import CHECKPOINTS, Archive
 from ravenna.refcas.state import State
 
 
@@ -11,7 +11,7 @@ async def archived_state(archive: Archive, repository_id: str) -> State:
     Raises `DataLoss` rather than stop at a gap in the log.
     """
     # These are listed first, so that a segment which a running server adds later is not taken for a gap.
-    segment_starts = (await archive.keys(SEGMENTS)).values()
+    segment_starts = await archive.segment_starts()
     state = await _newest_checkpoint(archive, repository_id)
     await catch_up(state, archive)
     next_version = state.version + 1

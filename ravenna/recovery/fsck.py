@@ -9,10 +9,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from ravenna.blob import BlobMissing, BlobStore
-from ravenna.concurrency.fan_out import for_each
-from ravenna.errors import DataLoss, FailedPrecondition, Unavailable, show
-from ravenna.git.lfs import Pointer
-from ravenna.git.refnames import INTERNAL
+from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.packs import helper
 from ravenna.packs.checksums import GIT_FILES, LFS_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
@@ -22,8 +19,8 @@ from ravenna.packs.store.stored import DamagedPack, PackStore, accelerator_parts
 from ravenna.packs.store.workspace import ProgressCallback, Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
-from ravenna.recovery.pointers import pointers_at_tips
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, discarded_tips
+from ravenna.recovery.pointers import describe_dangling, pointers_at_tips, tips_to_search
+from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPARES, Archive, discarded_tips
 from ravenna.refcas.history_index.store import IndexStore
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
@@ -68,7 +65,8 @@ class Fsck:
                 if await self._may_be_due_to_sweep(state, pack_problems, log_problems):
                     continue
                 # Only now is it certain that a missing pack is lost, and has not been replaced.
-                self._runtime.metrics.damaged_packs.inc(len(pack_problems.keys() & state.packs.keys()))
+                for name in pack_problems.keys() & state.packs.keys():
+                    DamagedPack(pack_problems[name], name).report(self._repository_id, self._runtime)
                 problems = [*pack_problems.values(), *log_problems]
                 problems += await self._check_thin_flags(state, packs)
                 problems += await self._check_objects(state, packs)
@@ -111,7 +109,7 @@ class Fsck:
         still_listed = {*later.packs, later.header.accelerators.name}
         if pack_problems.keys() - still_listed:
             return True
-        return bool(log_problems) and later.header.horizon_version != state.header.horizon_version
+        return bool(log_problems) and _retention(later) != _retention(state)
 
     async def _check_archive(self, state: State) -> tuple[dict[bytes, int], list[str]]:
         """Replay the retained log, and compare the result with each checkpoint on the way and with `state`.
@@ -140,12 +138,18 @@ class Fsck:
                         problems.append(f"checkpoint {replayed.version} differs from the log")
             if not _same(replayed, state):
                 problems.append(f"the archive does not lead to the state at version {state.version}")
+            # The history may be kept from further back than the tips.
+            await self._archive.require_history(state.history_version, state.version)
         except (DataLoss, FailedPrecondition) as error:
             problems.append(str(error))
 
         # What is older awaits the sweep. It is not needed, but damage to it says something about the store.
         problems += await self._check_readable(CHECKPOINTS, self._archive.checkpoint, before_version=start)
         problems += await self._check_readable(SEGMENTS, self._archive.segment, before_version=start + 1)
+        for first_version in (await self._archive.keys(SPARES)).values():
+            damage = await self._archive.damage_behind_spare(first_version) if first_version > start else None
+            if damage:
+                problems.append(f"{damage} (nothing is lost: ravenna gc writes it again from its spare)")
         return retained_tips, problems
 
     async def _check_readable(
@@ -219,28 +223,22 @@ class Fsck:
         return problems
 
     async def _check_lfs_pointers(self, state: State, packs: list[LocalPack]) -> list[str]:
-        """Check that the LFS files at each ref can be checked out. Older commits are not looked at."""
+        """Check that the LFS files at each ref can be checked out, and that no other upload is lost."""
         self._report("checking LFS pointers")
-        tips = {
-            name: ref.peeled or ref.oid
-            for name, ref in state.refs.targets.items()
-            if not name.startswith(INTERNAL)
-        }
-        arguments = (tips, packs, state.header.object_format, self._runtime.limits)
+        limits = self._runtime.limits
+        arguments = (tips_to_search(state), packs, state.header.object_format, limits)
         uses = await helper.call(self._helpers, pointers_at_tips, *arguments)
         objects = LfsObjects(self._repository_id, self._store.blobs, self._runtime)
-        problems = []
-
-        async def look_up(pointer: Pointer) -> None:
-            if await objects.size(pointer.oid) != pointer.size_bytes:
-                ref, path = uses[pointer]
-                problems.append(
-                    f"{show(ref)}: '{show(path)}' points to LFS object {pointer.oid}, which is not in the "
-                    "repository; upload it with `git lfs push --all`, or delete the file"
-                )
-
-        await for_each(uses, look_up, self._runtime.limits.objects.downloads_max)
-        return sorted(problems)
+        problems = await describe_dangling(uses, objects, limits)
+        try:
+            lost = await objects.lost() - {pointer.oid for pointer in uses}
+        except DataLoss as damage:
+            return [*problems, str(damage)]
+        return problems + [
+            f"LFS object {oid} was uploaded, and is missing; put it back from a backup, upload it with "
+            f"`git lfs push --all`, or give it up with `ravenna purge {state.header.name} sha256:{oid}`"
+            for oid in sorted(lost)
+        ]
 
     async def _check_history_index(self) -> list[str]:
         return [
@@ -259,6 +257,11 @@ class Fsck:
                 except DataLoss as error:
                     problems.append(f"{error} (nothing is lost: delete it, and it is made again)")
         return problems
+
+
+def _retention(state: State) -> tuple[int, int]:
+    """The versions up to which the sweep may take a repository's tips, and its log."""
+    return state.header.horizon_version, state.history_version
 
 
 def _forget_purged_tips(retained_tips: dict[bytes, int], record: pb.LogRecord) -> None:

@@ -7,13 +7,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ravenna.blob import BlobStore
-from ravenna.errors import DataLoss, FailedPrecondition
+from ravenna.errors import DataLoss
 from ravenna.packs.store.stored import PACKS, pack_key, stored_bytes
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, repository_prefix
-from ravenna.refcas.journal import Journal
-from ravenna.refcas.logstore import LogStore
+from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPARES, Archive, repository_prefix
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
@@ -28,19 +26,6 @@ async def missing_packs(state: State, blobs: BlobStore) -> list[str]:
 def describe(missing: list[str]) -> str:
     """Say that these packs are missing."""
     return f"its log names {len(missing)} missing pack(s), such as {missing[0]}"
-
-
-async def find_problem(repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime) -> str | None:
-    """Return why a repository of a running installation cannot be served whole, or None."""
-    journal = Journal(repository_id, log, blobs, runtime)
-    try:
-        missing = await missing_packs(await journal.load(), blobs)
-        if missing:  # Perhaps they have only been replaced since.
-            later = await journal.load()
-            missing = [key for key in await missing_packs(later, blobs) if key in missing]
-    except (DataLoss, FailedPrecondition) as error:
-        return f"its log does not load: {error}"
-    return describe(missing) if missing else None
 
 
 async def newest_whole_version(repository_id: str, blobs: BlobStore, runtime: Runtime) -> tuple[int, int]:
@@ -75,6 +60,10 @@ async def cut_archive(repository_id: str, version: int, blobs: BlobStore, runtim
     for key, checkpoint_version in (await archive.keys(CHECKPOINTS)).items():
         if checkpoint_version > version:
             await blobs.delete(key)
+    # A spare would bring back what is cut from its segment.
+    for key, first_version in (await archive.keys(SPARES)).items():
+        await archive.mend_segment(first_version)
+        await blobs.delete(key)
     for key, first_version in reversed((await archive.keys(SEGMENTS)).items()):
         if first_version > version:
             await blobs.delete(key)

@@ -1,19 +1,23 @@
-"""Find the LFS pointers that a checkout of any ref would need objects for. It blocks."""
+"""Find the LFS pointers that a checkout of any ref would need objects for, and those that have none."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ravenna.errors import RavennaError
+from ravenna.concurrency.fan_out import for_each
+from ravenna.errors import RavennaError, show
 from ravenna.git import attributes, lfs
 from ravenna.git.attributes import RuleFile, RuleStack, Vocabulary
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, FORMATS, ObjectFormat
 from ravenna.git.lfs import Pointer, parse_pointer
 from ravenna.git.links import parse_commit
+from ravenna.git.refnames import INTERNAL
 from ravenna.git.trees import DIRECTORY, Path, Tree, join
 from ravenna.limits import Limits
+from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.read.local import LocalPack, PackSet
+from ravenna.refcas.state import State
 from ravenna.units import KIB
 
 _POINTER_READ_BYTES_MAX = 64 * KIB  # A pointer is far smaller, but may be a delta on a file that is not.
@@ -27,12 +31,35 @@ class Use(NamedTuple):
     path: bytes
 
 
+def tips_to_search(state: State) -> dict[bytes, bytes]:
+    """The peeled target of each ref that a user can check out."""
+    targets = state.refs.targets
+    return {name: ref.peeled or ref.oid for name, ref in targets.items() if not name.startswith(INTERNAL)}
+
+
+async def describe_dangling(uses: Mapping[Pointer, Use], objects: LfsObjects, limits: Limits) -> list[str]:
+    """Word a problem for each of these pointers whose object is not in the repository."""
+    problems = []
+
+    async def look_up(pointer: Pointer) -> None:
+        if await objects.size(pointer.oid) != pointer.size_bytes:
+            ref, path = uses[pointer]
+            problems.append(
+                f"{show(ref)}: '{show(path)}' points to LFS object {pointer.oid}, which is not in the "
+                "repository; upload it with `git lfs push --all`, or delete the file"
+            )
+
+    await for_each(uses, look_up, limits.objects.downloads_max)
+    return sorted(problems)
+
+
 def pointers_at_tips(
     tips: Mapping[bytes, bytes], listed: Sequence[LocalPack], format_name: str, limits: Limits
 ) -> dict[Pointer, Use]:
     """The pointers in the trees of these refs, given their peeled targets, each with a place where it is.
 
-    A tree whose `.lfsconfig` names another server is passed over, and so is one that cannot be read.
+    A tree whose `.lfsconfig` names another server is passed over, and so is one that cannot be read. This
+    blocks.
     """
     format = FORMATS[format_name]
     found: dict[Pointer, Use] = {}

@@ -15,6 +15,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption, missing_packs
 from ravenna.recovery.archived import archived_state, catch_up
+from ravenna.recovery.completeness import LiveCopy, lesser_losses
 from ravenna.refcas import catalog, installation, queue_markers, schedule
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.history_index.store import IndexStore
@@ -77,11 +78,13 @@ async def restore(
     report: ProgressCallback,
     skip_damaged: bool = False,
     roll_back: bool = False,
+    live_copy: LiveCopy | None = None,
 ) -> RestoreResult:
     """Make a new installation in an empty log store, from the archives in a blob store.
 
     With problems and without `skip_damaged` it stays unfinished, so that it can be run again. With
     `roll_back`, a repository that lacks packs or a part of its log goes back to its newest whole version.
+    With either, one that lacks only old history or LFS objects is restored without them.
     """
     old, _ = await installation.read_from_store(blobs)
     if not old:
@@ -92,7 +95,7 @@ async def restore(
     await adoption.take_store(blobs, new)
 
     restorer = _Restorer(log, blobs, runtime, report)
-    await restorer.restore_logs(roll_back)
+    await restorer.restore_logs(roll_back, live_copy, accepts_losses=skip_damaged or roll_back)
     repositories = await restorer.restore_names()
     await restorer.restore_former_names()
     if skip_damaged or not restorer.problems:
@@ -118,7 +121,7 @@ class _Restorer:
         self._report = report
         self._restored: dict[str, _RestoredLog] = {}  # by the repository's id
 
-    async def restore_logs(self, roll_back: bool) -> None:
+    async def restore_logs(self, roll_back: bool, live_copy: LiveCopy | None, accepts_losses: bool) -> None:
         """Give each archived repository a log, deleted ones too."""
         self._report("listing the blob store")
         repository_ids = await adoption.repository_ids(self._blobs)
@@ -135,6 +138,11 @@ class _Restorer:
                 note = f"repository {repository_id} was never archived; its packs stay where they are"
                 self.notes.append(note)
                 return
+            for loss in await lesser_losses(state, state.version, self._blobs, self._runtime, live_copy):
+                if accepts_losses:
+                    self.notes.append(f"{state.header.name} is restored, but {loss}")
+                else:
+                    self.problems.append(f"{state.header.name} has its refs and packs, but {loss}")
             await self._start_log(state)
             self._restored[repository_id] = _RestoredLog(state.header, state.updated_ms)
 

@@ -37,11 +37,13 @@ def apply_compaction_step(
         case "retire":
             header.own_objects_only |= transaction.retire.own_objects_only
             header.collection_owed = False
+            header.collections_given_up = 0
             header.garbage_ms = 0
             header.ClearField("collection")
             _unlist(state, [pack.name for pack in state.packs_with_status(pb.Pack.CONDEMNED)], time_ms)
         case "abort":
             header.collection_owed = not transaction.abort.not_worthwhile
+            header.collections_given_up += transaction.abort.gives_up
             if transaction.abort.no_garbage:
                 header.own_objects_only = True
                 header.garbage_ms = 0
@@ -66,6 +68,9 @@ def _seal(state: "State", seal: pb.Seal, time_ms: int) -> None:
     header.sealed_ms = time_ms
     if seal.purges:
         header.purged_version = state.version + 1  # that of this record
+        header.ClearField("purged_range")
+        if seal.HasField("purged_range"):
+            header.purged_range.CopyFrom(seal.purged_range)
     header.ClearField("merges")  # Sealed packs are not merged, so the merges under way are over.
     header.collection_owed = True  # until the collection ends
     if seal.HasField("history_version"):  # Seals of storage formats 1 and 2 lack these three.

@@ -2,12 +2,16 @@
 
 A segment's key is its first version, and a key is written once. So however many archivers race,
 there is one chain of segments, and it can be followed with no listing.
+
+Until a checkpoint covers a segment, the repository cannot load without it. So for that time it has a
+*spare*, a second copy that is read if the first is corrupt or missing.
 """
 
 import logging
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss
@@ -18,10 +22,11 @@ from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-# The archive's three directories, under the repository's own.
+# The archive's directories, under the repository's own.
 SEGMENTS = "log"
 CHECKPOINTS = "checkpoints"
 SPILLS = "spill"
+SPARES = "spare"
 
 # The group is the version. Only a spilled record's key has the random suffix.
 _KEY = re.compile(r"repos/\w+/\w+/(\d{20})(?:-[0-9a-f]+)?")
@@ -35,7 +40,18 @@ class ArchiveDamaged(DataLoss):
     """A repository's state cannot be rebuilt, since a blob of its archive is corrupt or missing."""
 
     def __init__(self, cause: object) -> None:
-        super().__init__(f"{cause}. Put that blob back from a backup; see docs/compaction.md#a-damaged-log")
+        super().__init__(
+            f"{cause}. Put that blob back from a backup. With no backup, `ravenna restore --roll-back` saves "
+            "what came before it; see docs/compaction.md#a-damaged-log"
+        )
+
+
+class _Link(NamedTuple):
+    """What it takes to tell whether segments follow one another."""
+
+    place: int  # in the listing
+    serial: int
+    last_version: int
 
 
 def repository_prefix(repository_id: str) -> str:
@@ -54,11 +70,29 @@ class Archive:
 
     async def segment(self, first_version: int) -> list[pb.LogRecord]:
         """Return the records of the segment that starts at a version, or [] if none does."""
-        key = self._key(SEGMENTS, first_version)
+        return list((await self._segment(first_version)).records)
+
+    async def _segment(self, first_version: int) -> pb.ArchiveSegment:
+        """Read a segment or else its spare. It is empty if there is neither."""
         try:
-            return list(unwrap(pb.ArchiveSegment, await self._blobs.get(key), key).records)
-        except BlobMissing:
-            return []
+            return await self._read(SEGMENTS, first_version)
+        except DataLoss as damage:
+            with suppress(DataLoss):
+                return await self._read(SPARES, first_version)
+            if isinstance(damage, BlobMissing):
+                return pb.ArchiveSegment()
+            raise
+
+    async def _read(self, directory: str, first_version: int) -> pb.ArchiveSegment:
+        key = self._key(directory, first_version)
+        return unwrap(pb.ArchiveSegment, await self._blobs.get(key), key)
+
+    async def segment_starts(self) -> list[int]:
+        """List the first version of each segment, in order, even if only its spare is left."""
+        # The spares are listed first, since one goes only when its segment is there.
+        spares = await self.keys(SPARES)
+        segments = await self.keys(SEGMENTS)
+        return sorted({*spares.values(), *segments.values()})
 
     async def records_after(self, version: int) -> list[pb.LogRecord]:
         """Return the records from the one that holds the next version to the end of its segment, or []."""
@@ -66,7 +100,7 @@ class Archive:
         if records:
             return records
         # The version may be in the middle of a segment, which only listing the keys can find.
-        starts = (await self.keys(SEGMENTS)).values()
+        starts = await self.segment_starts()
         start = max((start for start in starts if start <= version + 1), default=None)
         if not start:
             return []
@@ -83,8 +117,50 @@ class Archive:
                     yield record
             after = records[-1].last_version
 
+    async def require_history(self, history_version: int, archived_version: int) -> None:
+        """Raise `DataLoss` unless all blobs are there that replay the log between two versions.
+
+        It lists them, and reads few. A sweep can make it fail, but only after the history has moved on.
+        """
+        checkpoints = (await self.keys(CHECKPOINTS)).values()
+        starts = [start for start in await self.segment_starts() if start <= archived_version]
+        goes_on_from = {archived_version, *(start - 1 for start in starts)}
+        bases = [base for base in (0, *checkpoints) if base <= history_version and base in goes_on_from]
+        if not bases:
+            raise HistoryGone(
+                f"{self._prefix} lacks the checkpoint or the segment from which version "
+                f"{history_version + 1} is replayed"
+            )
+        base = max(bases)
+        starts = [start for start in starts if start > base]
+        if starts:
+            first = await self._link(starts, 0)
+            last = await self._link(starts, len(starts) - 1) if len(starts) > 1 else first
+            await self._require_chain(starts, first, last)
+            if last.last_version < archived_version:
+                raise self.missing_version_error(last.last_version + 1)
+
+    async def _require_chain(self, starts: Sequence[int], first: _Link, last: _Link) -> None:
+        """Raise unless no segment is missing between two. It halves any range whose serials do not tell."""
+        distance = last.place - first.place
+        if not distance or (first.serial and last.serial - first.serial == distance):
+            return
+        if distance == 1:
+            if first.last_version + 1 != starts[last.place]:
+                raise self.missing_version_error(first.last_version + 1)
+            return
+        middle = await self._link(starts, first.place + distance // 2)
+        await self._require_chain(starts, first, middle)
+        await self._require_chain(starts, middle, last)
+
+    async def _link(self, starts: Sequence[int], place: int) -> _Link:
+        segment = await self._segment(starts[place])
+        if not segment.records:
+            raise self.missing_version_error(starts[place])
+        return _Link(place, segment.serial, segment.records[-1].last_version)
+
     async def keys(self, directory: str) -> dict[str, int]:
-        """List the keys in SEGMENTS, CHECKPOINTS or SPILLS, in order, each with its version."""
+        """List the keys in one of the archive's directories, in order, each with its version."""
         matches = [_KEY.fullmatch(blob.key) async for blob in self._blobs.list(f"{self._prefix}/{directory}")]
         return {match[0]: int(match[1]) for match in matches if match}
 
@@ -92,13 +168,43 @@ class Archive:
         """Return the error to raise for a version that the archive lacks."""
         return HistoryGone(f"version {version} is missing from {self._prefix}/{SEGMENTS}")
 
-    async def add_segment(self, records: list[pb.LogRecord]) -> list[pb.LogRecord]:
+    async def add_segment(self, records: list[pb.LogRecord], serial: int = 0) -> list[pb.LogRecord]:
         """Store a segment, and return its records. They are another archiver's if that came first."""
         first_version = records[0].first_version
-        data = await self._runtime.threads.run(_encode_segment, records)
+        data = await self._runtime.threads.run(_encode_segment, records, serial)
         if await self._blobs.create(self._key(SEGMENTS, first_version), data):
             return records
         return await self.segment(first_version)
+
+    async def add_spare(self, records: list[pb.LogRecord], serial: int) -> None:
+        """Store the spare of a segment, given the records that `add_segment` has returned."""
+        data = await self._runtime.threads.run(_encode_segment, records, serial)
+        await self._blobs.create(self._key(SPARES, records[0].first_version), data)
+
+    async def damage_behind_spare(self, first_version: int) -> DataLoss | None:
+        """Return what is wrong with a segment, if it is damaged and its spare is not."""
+        try:
+            await self._read(SEGMENTS, first_version)
+        except DataLoss as damage:
+            with suppress(DataLoss):
+                await self._read(SPARES, first_version)
+                return damage
+        return None
+
+    async def mend_segment(self, first_version: int) -> None:
+        """Write a segment again from its spare, if it is damaged and the spare is not."""
+        damage = await self.damage_behind_spare(first_version)
+        if not damage:
+            return
+        key = self._key(SEGMENTS, first_version)
+        with suppress(BlobMissing):  # Another sweep has mended it, and taken the spare.
+            data = await self._blobs.get(self._key(SPARES, first_version))
+            damaged = await self._blobs.get_tagged(key)
+            if damaged:
+                await self._blobs.replace(key, data, damaged.tag)
+            else:
+                await self._blobs.create(key, data)
+            log.warning("a segment of a log was mended from its spare", extra={"cause": str(damage)})
 
     async def checkpoint(self, version: int) -> State:
         """Load the checkpoint of exactly this version, or raise `BlobMissing`."""
@@ -116,7 +222,7 @@ class Archive:
         try:
             return await self.checkpoint(version)
         except DataLoss as damage:
-            segment_starts = set((await self.keys(SEGMENTS)).values())
+            segment_starts = set(await self.segment_starts())
             # A segment ends at each checkpoint, so one starts just after it.
             for earlier in reversed([0, *(await self.keys(CHECKPOINTS)).values()]):
                 if earlier < version and earlier + 1 in segment_starts:
@@ -150,7 +256,7 @@ class Archive:
         return f"{self._prefix}/{directory}/{version:020d}"
 
 
-def _encode_segment(records: list[pb.LogRecord]) -> bytes:
+def _encode_segment(records: list[pb.LogRecord], serial: int) -> bytes:
     """Encode a segment, one record at a time.
 
     Joined encodings of a protobuf message read as one message with all their records.
@@ -158,6 +264,7 @@ def _encode_segment(records: list[pb.LogRecord]) -> bytes:
     A single call for the whole segment would hold the interpreter, and so the event loop, for too long.
     """
     parts = [pb.ArchiveSegment(records=[record]).SerializeToString() for record in records]
+    parts.append(pb.ArchiveSegment(serial=serial).SerializeToString())
     return wrap_serialized(b"".join(parts))
 
 

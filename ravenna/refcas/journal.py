@@ -12,6 +12,7 @@ The invariant: every record that is still needed is in the log store, in the arc
 lock, and any number of archivers and readers may race. These orderings keep that safe:
 
 - A segment or a checkpoint is stored before the trim that relies on it, and a spilled record before its stub.
+- Before that trim, a segment gets its spare, unless a checkpoint ends it. So no record rests on one blob.
 - A reader tries the tail first and the archive second. Records move in that direction, so it cannot miss one.
 - A segment's key is its first version, and is written once. An archiver that loses the race adopts the
   winner's segment, so there is only ever one chain of them.
@@ -156,25 +157,32 @@ class Journal:
         # The second case is a log that is archived already, and lacks only the checkpoint.
         while archived_version < through or (state and archived_version == through > mark.checkpoint_version):
             if archived_version < through:
-                segment = await self._add_segment(archived_version, through)
+                mark.last_serial = mark.last_serial + 1 if mark.last_serial else archived_version + 1
+                segment = await self._add_segment(archived_version, through, mark.last_serial)
                 if not segment:
                     return
                 archived_version = segment[-1].last_version
+                if not (state and archived_version == state.version):
+                    await self._archive.add_spare(segment, mark.last_serial)
                 mark.segments_since += 1
                 mark.bytes_since += await self._runtime.threads.run(_size_bytes, segment)
             if state and archived_version == state.version:
                 checkpoint_bytes = await self._archive.add_checkpoint(state)
-                mark = pb.ArchiveMark(checkpoint_version=archived_version, checkpoint_bytes=checkpoint_bytes)
+                mark = pb.ArchiveMark(
+                    checkpoint_version=archived_version,
+                    checkpoint_bytes=checkpoint_bytes,
+                    last_serial=mark.last_serial,
+                )
             if not await self._log_store.trim(self._id, head, archived_version, wrap(mark)):
                 return
             head = Head(head.version, trimmed=archived_version, mark=wrap(mark))
 
-    async def _add_segment(self, after: int, through: int) -> list[pb.LogRecord]:
+    async def _add_segment(self, after: int, through: int, serial: int) -> list[pb.LogRecord]:
         """Archive the next records of the tail, and return the stored segment, or [] if they have gone."""
         tail = [record for record in await self._tail(after) if record.last_version <= through]
         if not tail:
             return []
-        segment = await self._archive.add_segment(tail)
+        segment = await self._archive.add_segment(tail, serial)
         # Another archiver's segment may be shorter or longer than ours, but must agree where they overlap.
         if segment[: len(tail)] != tail[: len(segment)]:
             raise self._old_copy_error()

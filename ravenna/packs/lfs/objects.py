@@ -74,6 +74,23 @@ class LfsObjects:
         # An upload may have stored the blob, and died before it wrote the record.
         return await self._blobs.size(self._key(oid, record.generation)) is None
 
+    async def is_lost(self, oid: str) -> bool:
+        """Whether its record says that it is in use, and its blob is missing."""
+        record = await self.records.get(oid)
+        if record.condemned or not record.used_ms:
+            return False
+        if await self._blobs.size(self._key(oid, record.generation)) is not None:
+            return False
+        return await self.records.get(oid) == record  # Otherwise it has just been erased.
+
+    async def lost(self) -> set[str]:
+        """Return the objects that are lost. Only the records that have no blob are read."""
+        recorded = await self.records.oids()  # first, since a blob is stored before its record
+        if not recorded:
+            return set()
+        stored = {blob.oid async for blob in self.blobs()}
+        return {oid for oid in sorted(recorded - stored) if await self.is_lost(oid)}
+
     async def claim(self, oid: str) -> int | None:
         """Start an object's retention anew, for a client that would otherwise upload it.
 

@@ -41,6 +41,12 @@ class LfsRecords:
         record, _ = await self._read(oid)
         return record
 
+    async def oids(self) -> set[str]:
+        """List the objects that have a record."""
+        keys = [blob.key async for blob in self._blobs.list(self._prefix)]
+        names = {key: key.rpartition("/")[2] for key in keys}
+        return {name for key, name in names.items() if key == self._key(name)}
+
     async def swap(self, oid: str, record: LfsRecord) -> LfsRecord | None:
         """Store a record, unless the stored one has changed since it had `record.tag`.
 

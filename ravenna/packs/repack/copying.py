@@ -88,6 +88,32 @@ def copy_packs(
     return new_packs
 
 
+def copy_in_parts(
+    sources: Sequence[LocalPack], oids: set[bytes], stem: str, format_name: str, pack_bytes_max: int
+) -> list[NewPack]:
+    """Copy some objects into packs that need no other, and have at most so many bytes or a single object."""
+    table = EntryTable(sources, FORMATS[format_name])
+    rows = table.least_copies
+    rows = rows[np.isin(table.oids[rows], np.frombuffer(b"".join(oids), table.oids.dtype))]
+    rows = rows[np.lexsort((table.offsets[rows], table.owners[rows]))]  # This keeps deltas near their bases.
+    # The groups are planned at half the limit, since a delta that leaves its base is stored whole.
+    group_numbers = (table.ends[rows] - table.offsets[rows]).cumsum() // max(pack_bytes_max // 2, 1)
+    pending = np.split(rows, np.flatnonzero(np.diff(group_numbers)) + 1)
+
+    new_packs = []
+    for number, group in enumerate(pending):  # The list grows as it is walked.
+        only = {table.oid(row) for row in group.tolist()}
+        [new] = copy_packs(sources, f"{stem}-{number}", format_name, split=False, only=only)
+        if new.description.pack_bytes <= pack_bytes_max or len(group) == 1:
+            new_packs.append(new)
+            continue
+        for path in new.parts.values():
+            assert isinstance(path, Path)
+            path.unlink()
+        pending += np.array_split(group, 2)
+    return new_packs
+
+
 def copy_reached(source: LocalPack, roots: set[bytes], stem: str, format_name: str) -> NewPack:
     """Copy these trees and blobs, and all that they link to as far as the source holds that, to a new pack.
 

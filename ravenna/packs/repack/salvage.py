@@ -27,7 +27,7 @@ from ravenna.git.validation import Links
 from ravenna.limits import Limits
 from ravenna.packs.read.local import INDEX, PACK, LocalPack, PackSet
 from ravenna.packs.repack.completing import outside_bases
-from ravenna.packs.repack.copying import UNBOUNDED_BYTES, copy_packs
+from ravenna.packs.repack.copying import UNBOUNDED_BYTES, copy_in_parts, copy_packs
 from ravenna.packs.store.stored import NewPack
 
 
@@ -62,7 +62,9 @@ def salvage(
     Of a trusted pack only the index is read.
     """
     needed = _walk(roots, set(), trusted, condemned, FORMATS[format_name], limits)
-    return _copy(needed, condemned, stem, format_name)
+    if not needed:
+        return None
+    return copy_packs(condemned, stem, format_name, split=False, only=needed)[0]
 
 
 def rescue(
@@ -73,8 +75,9 @@ def rescue(
     stem: str,
     format_name: str,
     limits: Limits,
-) -> NewPack | None:
-    """Write a pack of all that the tips and the active packs need of the condemned ones, or return None.
+    pack_bytes_max: int,
+) -> list[NewPack]:
+    """Write packs of all that the tips and the active packs need of the condemned ones.
 
     `linking` are those of the active packs whose objects may link to condemned ones.
     """
@@ -84,13 +87,7 @@ def rescue(
         roots |= _links_that_leave(pack, [*active, *condemned], format, limits)
     bases = outside_bases(active, format_name)
     needed = _walk(roots, bases, active, condemned, format, limits)
-    return _copy(needed, condemned, stem, format_name)
-
-
-def _copy(oids: set[bytes], condemned: Sequence[LocalPack], stem: str, format_name: str) -> NewPack | None:
-    if not oids:
-        return None
-    return copy_packs(condemned, stem, format_name, split=False, only=oids)[0]
+    return copy_in_parts(condemned, needed, stem, format_name, pack_bytes_max) if needed else []
 
 
 def _links_that_leave(

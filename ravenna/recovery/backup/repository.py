@@ -14,13 +14,22 @@ from typing import NamedTuple
 from ravenna.blob import BlobInfo, BlobMissing, BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable, disk_errors
-from ravenna.packs.lfs.objects import LFS
+from ravenna.packs.lfs.objects import LFS, LfsObjects
 from ravenna.packs.lfs.records import LFS_ORPHANS, LFS_RECORDS, LfsRecords
-from ravenna.packs.store.stored import PARTS, BlobPart, accelerator_parts, blob_part, checksum, file_chunks
+from ravenna.packs.store.stored import (
+    PACKS,
+    PARTS,
+    BlobPart,
+    DamagedPack,
+    accelerator_parts,
+    blob_part,
+    checksum,
+    file_chunks,
+)
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap_large
 from ravenna.recovery.archived import archived_state
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, repository_prefix
+from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPARES, Archive, repository_prefix
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
@@ -51,6 +60,7 @@ class RepositoryCopier:
     def __init__(
         self, repository_id: str, previous: pb.BackupRepository | None, resources: CopyResources
     ) -> None:
+        self.lost_lfs_oids: set[str] = set()  # neither the server nor the backup has these
         self._id = repository_id
         self._prefix = repository_prefix(repository_id)
         self._resources = resources
@@ -84,6 +94,8 @@ class RepositoryCopier:
             except DataLoss as damage:
                 # What a collection has taken, the next version does not need. So only damage comes twice.
                 if str(damage) in seen_damage:
+                    if isinstance(damage, DamagedPack):
+                        damage.report(self._id, self._runtime)
                     raise
                 seen_damage.add(str(damage))
                 continue
@@ -112,6 +124,7 @@ class RepositoryCopier:
         self._in_source = await self._list(self._resources.source)
         # What the server has lost, the backup may still have.
         known = self._in_source.keys() | self._previous.keys()
+        known |= {path.replace(SPARES, SEGMENTS, 1) for path in _under(self._in_source, SPARES)}
         checkpoints, segments = retained_log(state, _versions(known, CHECKPOINTS), _versions(known, SEGMENTS))
         lfs_objects = await self._lfs_objects(known)
 
@@ -122,7 +135,9 @@ class RepositoryCopier:
             checks[path] = partial(self._check_record, pb.LfsOrphans, path)
         checks |= {path: partial(self._check_lfs_object, path) for path in lfs_objects.values()}
         at_once = self._runtime.limits.compactor.backup_blobs_at_once
-        await for_each(checks, lambda path: self._copy(path, checks[path]), at_once)
+        await for_each(
+            checks, lambda path: self._copy_or_mend(path, checks[path], segments.get(path)), at_once
+        )
 
         # A sweep may have thinned the listing, so the log is followed from end to end.
         last_versions = {first: self._done[path].last_version for path, first in segments.items()}
@@ -133,7 +148,10 @@ class RepositoryCopier:
             version = last_versions[version + 1]
 
         recorded_oids = {path.rpartition("/")[2] for path in _under(self._in_source, LFS_RECORDS)}
-        generations = dict.fromkeys(recorded_oids - lfs_objects.keys(), 1)  # These have been erased.
+        absent_oids = recorded_oids - lfs_objects.keys()
+        objects = LfsObjects(self._id, self._resources.source, self._runtime)
+        self.lost_lfs_oids = {oid for oid in sorted(absent_oids) if await objects.is_lost(oid)}
+        generations = dict.fromkeys(absent_oids, 1)  # These have been erased, or are lost.
         generations |= {oid: _lfs_name(path)[1] for oid, path in lfs_objects.items()}
         return pb.BackupRepository(
             header=state.header,
@@ -163,6 +181,15 @@ class RepositoryCopier:
                 found[oid] = path
         return found
 
+    async def _copy_or_mend(self, path: str, check: _Check, segment_start: int | None) -> None:
+        """Copy a blob. If it is a damaged segment that has a spare, mend it in the source first."""
+        try:
+            await self._copy(path, check)
+        except DataLoss:
+            if segment_start:  # The caller's next try finds it whole.
+                await Archive(self._id, self._resources.source, self._runtime).mend_segment(segment_start)
+            raise
+
     async def _copy(self, path: str, check: _Check) -> None:
         """See to it that the destination has a sound copy of a blob."""
         if path in self._done:
@@ -175,7 +202,8 @@ class RepositoryCopier:
             self._done[path] = previous
             return
         if not listed:
-            raise BlobMissing(f"{key} is missing from the blob store")
+            is_pack = path.startswith(f"{PACKS}/")
+            raise (DamagedPack if is_pack else BlobMissing)(f"{key} is missing from the blob store")
 
         in_thread = self._runtime.threads.run
         file = self._resources.scratch / self._runtime.new_id()

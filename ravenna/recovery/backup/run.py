@@ -16,6 +16,7 @@ from ravenna.recovery import adoption
 from ravenna.recovery.backup.catalog import is_copied
 from ravenna.recovery.backup.destination import Destination, read_manifest
 from ravenna.recovery.backup.repository import CopyResources, RepositoryCopier
+from ravenna.recovery.completeness import describe_lost
 from ravenna.refcas import catalog, keys
 from ravenna.refcas.archive import repository_prefix
 from ravenna.refcas.interface import RefCas
@@ -53,7 +54,7 @@ class BackupRun:
         self._problems: dict[str, str] = {}
 
     async def run(self, installation_id: str) -> tuple[api.BackupResult, list[str]]:
-        """Return what was done, and a problem for each repository that is too damaged to be copied."""
+        """Return what was done, and a problem for each repository that could not be copied whole."""
         await self._destination.claim(installation_id, self._report)
         renewals = self._runtime.tasks.spawn(self._destination.keep_renewing())
         try:
@@ -110,12 +111,17 @@ class BackupRun:
             nonlocal done
             self._report("copying repositories", done, len(repository_ids))
             previous = self._previous.get(repository_id)
+            name = self._names.get(repository_id, repository_id)
+            copier = RepositoryCopier(repository_id, previous, self._resources)
             try:
-                copy = await RepositoryCopier(repository_id, previous, self._resources).run()
+                copy = await copier.run()
+                if copy and copier.lost_lfs_oids:
+                    self._problems[repository_id] = (
+                        f"{name} is copied, but {describe_lost(copier.lost_lfs_oids)}"
+                    )
             except DataLoss as damage:  # One repository's damage must not leave the others with no backup.
                 copy = self._copies.get(repository_id, previous)
                 outcome = f"stays at version {copy.version} in the backup" if copy else "is not in the backup"
-                name = self._names.get(repository_id, repository_id)
                 self._problems[repository_id] = f"{name} {outcome}: {damage}"
             if copy:
                 self._copies[repository_id] = copy

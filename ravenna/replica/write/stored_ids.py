@@ -162,7 +162,7 @@ class StoredIds:
                 if pack.name not in self._follower.state.packs:
                     raise
                 # Writes go on without it, since no reader can find its objects either.
-                log.error("a pack's index cannot be read", extra={"cause": str(damage)})
+                damage.report(self._follower.id, self._runtime)
             covered_packs.add(pack.name)
             self.changes += 1
 

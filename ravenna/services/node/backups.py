@@ -17,7 +17,7 @@ from ravenna.recovery.backup.run import BackupRun
 from ravenna.refcas import installation
 from ravenna.refcas.logstore import LogStore
 from ravenna.runtime import Runtime, time_text
-from ravenna.services.node import data_folder
+from ravenna.services.node import data_folder, live_copy
 from ravenna.services.node.compactor_config import CompactorConfig
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,10 @@ async def write_backup(
         result, problems = await run.run(config.identity.installation_id)
         if folder and config.keeps_admin_token:
             data_folder.copy_admin_token(Path(config.data), folder)
+    if await runtime.threads.run(live_copy.detect, Path(config.data), config.blob_url):
+        problems.append(
+            "the server's data folder was copied while a server ran, and has not been found whole"
+        )
     result.destination = str(folder or config.destination)
     result.node = config.node_address
     return api.MaintenanceResult(backup=result, problems=problems[: runtime.limits.compactor.problems_max])

@@ -14,6 +14,7 @@ from ravenna.refcas import installation
 from ravenna.refcas.logstore import LogStore
 from ravenna.runtime import Runtime
 from ravenna.services.node.settings import Settings
+from ravenna.services.node.start_check import StartCheck
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class Health:
         self, address: str, local_address: str, prefork_group: str, settings: Settings, runtime: Runtime
     ) -> None:
         self.problem = ""  # with the blob store; empty while that works
+        self.start_check: StartCheck | None = None
         self._runtime = runtime
         self._member = pb.Member(
             address=address,
@@ -57,6 +59,9 @@ class Health:
         # Each heartbeat is later than the last, even if the clock has been set back.
         member.beat_ms = max(self._runtime.now_ms(), member.beat_ms + 1)
         member.problem = self.problem
+        if self.start_check:
+            member.is_torn = self.start_check.is_torn
+            member.check_warning = self.start_check.summary
         return copy_message(member)
 
     async def watch_stores(self, blobs: BlobStore, log_store: LogStore | None, installation_id: str) -> None:

@@ -129,8 +129,7 @@ class Node:
         self._periodic_jobs = Tasks()
         self._watches: list[asyncio.Task[None]] = []  # the periodic jobs that end if the node is fenced
         self._stopping = False
-        # What keeps a server with its own log from being ready, by the repository's name.
-        self.torn_repositories: dict[str, str] = {}
+        self.start_check: StartCheck | None = None  # only on a node that has the log
 
     async def start(self, admin_token: str, listener: socket.socket, stack: AsyncExitStack) -> None:
         """Start the roles and serve both ports. Closing `stack` stops the node, however far this got."""
@@ -138,7 +137,7 @@ class Node:
         if isinstance(self._environment.log_store, EtcdLog):
             self._environment.log_store.require(installation.fence_key(self.identity.installation_id))
         await self._set_up_membership(stack)
-        await self._check_for_missing_packs()
+        await self._check_repositories(stack)
 
         self._roles = Roles(
             self._environment,
@@ -167,7 +166,7 @@ class Node:
         frontend = Frontend(
             self._roles.gate, self.identity, backends, api, self.is_ready, self._metrics, self._runtime
         )
-        frontend.readiness_warning = lambda: self._disk.problem
+        frontend.readiness_warning = self._readiness_warning
         stack.push_async_callback(frontend.close)
         tls = settings.tls.for_http() if settings.tls else None
         self._http = HttpServer(frontend.handle, frontend.respond_at_once, listener, tls, self._limits)
@@ -186,22 +185,36 @@ class Node:
         stack.push_async_callback(self._periodic_jobs.cancel)
         self._links.methods |= methods_of(heartbeats.SERVICE, DirectoryMethods(directory, self._membership))
 
-    async def _check_for_missing_packs(self) -> None:
-        """Start the check for missing packs, and with a log in the data folder, wait a while for it.
-
-        Such a folder may be a torn copy. A cluster's nodes only log what they find, since one damaged
-        repository must not take all of them out of a load balancer.
-        """
+    async def _check_repositories(self, stack: AsyncExitStack) -> None:
+        """Start the check of the repositories, and with a log in the data folder, wait a while for it."""
+        settings = self._settings
         log_store = self._environment.log_store
-        if not log_store or REFCAS not in self._settings.roles:
+        if not log_store or REFCAS not in settings.roles:
             return
-        check = StartCheck(log_store, self._environment.blobs, self._runtime)
+        data_folder = None if settings.etcd else settings.options.data
+        check = StartCheck(log_store, self._environment.blobs, self._runtime, data_folder, settings.blob_url)
+        await check.open()
+        stack.push_async_callback(check.close)
+        self.start_check = check
+        self._health.start_check = check
         self._periodic_jobs.spawn(check.run())
-        if not self._settings.etcd:
-            self.torn_repositories = check.problems
+        if data_folder:
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._limits.compactor.missing_packs_wait_seconds):
+                async with asyncio.timeout(self._limits.compactor.start_check_wait_seconds):
                     await check.has_seen_all.wait()
+
+    def _check_result(self) -> tuple[bool, str]:
+        """Whether the data folder is torn, and what to say of it. A further worker hears from the first."""
+        if self.start_check:
+            return self.start_check.is_torn, self.start_check.summary
+        first_worker = self._membership.peers.get(self._prefork_group)
+        return (
+            (first_worker.member.is_torn, first_worker.member.check_warning) if first_worker else (False, "")
+        )
+
+    def _readiness_warning(self) -> str:
+        _, check_warning = self._check_result()
+        return "; ".join(filter(None, [self._disk.problem, check_warning]))
 
     def _compactor_config(self) -> CompactorConfig:
         return CompactorConfig(
@@ -243,7 +256,8 @@ class Node:
         membership = self._membership
         if self._stopping or membership.problem or self._health.problem:
             return False
-        if self.torn_repositories or not membership.usable(REFCAS):
+        is_torn, _ = self._check_result()
+        if is_torn or not membership.usable(REFCAS):
             return False
         return FRONTEND not in self._settings.roles or bool(membership.usable(REPLICA))
 

@@ -19,7 +19,7 @@ from ravenna.recovery.restore import RestoreResult, restore
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.runtime import Runtime, ThreadPool
-from ravenna.services.node import backups, data_folder
+from ravenna.services.node import backups, data_folder, live_copy
 from ravenna.services.node.stores import SQLITE_FILE, open_log
 
 _THREADS = 16
@@ -70,7 +70,11 @@ async def run_restore(
             if folder and (etcd or folder != data.resolve()):
                 stack.enter_context(data_folder.locked(folder, holder="a server or a backup"))
             return await restore_backup(log, blobs, runtime, report, skip_damaged)
-        return await restore(log, blobs, runtime, report, skip_damaged, roll_back)
+        copy = None if etcd else await runtime.threads.run(live_copy.detect, data, blob_url)
+        done = await restore(log, blobs, runtime, report, skip_damaged, roll_back, copy)
+        if copy and (skip_damaged or not done.problems):
+            await runtime.threads.run(live_copy.clear_mark, data)
+        return done
 
 
 async def run_export(

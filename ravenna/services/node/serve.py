@@ -28,7 +28,6 @@ from ravenna.services.node import (
     lifecycle,
     open_files,
     prefork,
-    start_check,
 )
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
@@ -98,7 +97,8 @@ async def _serve(settings: Settings, admin_token: str, adapt: Callable[[Environm
             _log_warnings(settings, [http_address, grpc_address])
             with suppress(OSError):  # No one need be reading stdout.
                 greeting = _greeting(settings, url, node.grpc.address.reachable())
-                print(start_check.warning(node.torn_repositories) + greeting, flush=True)
+                warning = node.start_check.warning() if node.start_check else ""
+                print(warning + greeting, flush=True)
         await _until_stopped_or_fenced(node, stop)
     log.info("stopped")
 

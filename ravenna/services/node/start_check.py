@@ -1,77 +1,184 @@
-"""The check at a node's start that every pack which the logs name is in the blob store."""
+"""The check, from a node's start on, that the blob store has all that the repositories need."""
 
 import asyncio
 import logging
-from collections.abc import Mapping
 from itertools import islice
+from pathlib import Path
 
 from ravenna.blob import BlobStore
-from ravenna.errors import Unavailable
-from ravenna.recovery.missing_packs import find_problem
+from ravenna.errors import DataLoss, RavennaError, error_for_user
+from ravenna.recovery.completeness import LiveCopy, Problem, find_problem
 from ravenna.refcas import catalog
 from ravenna.refcas.logstore import LogStore
 from ravenna.runtime import Runtime
+from ravenna.services.node import live_copy
 
 log = logging.getLogger(__name__)
 
 _ADVICE = (
     "A data folder that was copied while its server ran is torn like this; use `ravenna backup` for that.\n"
-    "Put the files back or delete those repositories, or remove log.sqlite* and run `ravenna restore`."
+    "Put the files back or delete those repositories. For other ways, see docs/operating.md#a-torn-copy."
 )
 
 _PAGE_NAMES = 256
 _NAMES_SHOWN = 10
-
-
-def warning(problems: Mapping[str, str]) -> str:
-    """Return the lines that tell whoever has started the server of these problems, or "" for none."""
-    if not problems:
-        return ""
-    lines = [f"NOT READY: {len(problems)} repositories are not whole."]
-    lines += [f"    {name}: {problem}" for name, problem in islice(problems.items(), _NAMES_SHOWN)]
-    return "\n".join([*lines, _ADVICE, "", ""])
+_REST_FACTOR = (
+    10  # Between two looks at the damaged repositories, it rests so many times as long as one takes.
+)
 
 
 class StartCheck:
-    """Looks at each repository once, one at a time, and then at the damaged ones until they are mended."""
+    """Looks at each repository once, one at a time, and then at the damaged ones until they are mended.
 
-    def __init__(self, log_store: LogStore, blobs: BlobStore, runtime: Runtime) -> None:
-        self.problems: dict[str, str] = {}  # by the repository's name
+    `data_folder` is given only if the log is in it. A cluster's node never counts as torn, since one damaged
+    repository must not take all nodes out of a load balancer.
+    """
+
+    def __init__(
+        self, log_store: LogStore, blobs: BlobStore, runtime: Runtime, data_folder: Path | None, blob_url: str
+    ) -> None:
         self.has_seen_all = asyncio.Event()
         self._log_store = log_store
         self._blobs = blobs
         self._runtime = runtime
-        self._after = ""  # the last name that has been checked
+        self._data_folder = data_folder
+        self._blob_url = blob_url
+        self._live_copy: LiveCopy | None = None  # until it is found whole, or the operator accepts it
+        # These three are by the repository's id, since names may change meanwhile.
+        self._names: dict[str, str] = {}  # of all that have been listed
+        self._unchecked: set[str] = set()  # those whose check has failed
+        self._problems: dict[str, Problem] = {}
+
+    @property
+    def is_torn(self) -> bool:
+        """Whether the server must report as not ready."""
+        stops_clones = any(problem.stops_clones for problem in self._problems.values())
+        return bool(self._live_copy or (self._data_folder and stops_clones))
+
+    @property
+    def summary(self) -> str:
+        """What there is to say at `/readyz`, or "". It names no repository, since anyone may read it."""
+        if self._problems:
+            return f"{len(self._problems)} repositories are not whole; the server's log names them"
+        if self._data_folder and (self._unchecked or not self.has_seen_all.is_set()):
+            return "the repositories are still being checked"
+        return ""
+
+    def warning(self) -> str:
+        """Return the lines that tell whoever has started the server what is known so far, or ""."""
+        level = "NOT READY" if self.is_torn else "WARNING"
+        if self._problems:
+            lines = [f"{level}: {len(self._problems)} repositories are not whole."]
+            for repository_id, problem in islice(self._problems.items(), _NAMES_SHOWN):
+                lines.append(f"    {self._names[repository_id]}: {problem.text}")
+            return "\n".join([*lines, _ADVICE, "", ""])
+        if self.summary:
+            return f"{level}: {self.summary}. The log and /readyz will tell the result.\n\n"
+        return ""
+
+    async def open(self) -> None:
+        """Find out whether the data folder is a running server's copy. Call this first."""
+        if self._data_folder:
+            in_thread = self._runtime.threads.run
+            self._live_copy = await in_thread(live_copy.detect, self._data_folder, self._blob_url)
+            if self._live_copy:
+                log.warning("the data folder was copied while its server ran, and may be torn")
+            else:
+                await in_thread(live_copy.set_mark, self._data_folder)
+
+    async def close(self) -> None:
+        """Mark the data folder as stopped, unless the next start must check it as a copy again."""
+        if self._data_folder and not self._live_copy:
+            await self._runtime.threads.run(live_copy.clear_mark, self._data_folder)
 
     async def run(self) -> None:
         """Run until every repository is found whole."""
-        while True:
-            try:
-                await self._check_new_names()
-                for name in list(self.problems):
-                    await self._check(name, await catalog.resolve(self._log_store, name))
-                if not self.problems:
-                    return
-            except Unavailable:
-                pass  # The node's watch on its stores reports that.
-            await asyncio.sleep(self._runtime.limits.compactor.missing_packs_recheck_seconds)
+        rest_seconds_min = self._runtime.limits.compactor.start_check_again_seconds
+        while not await self._check_all_names():
+            await asyncio.sleep(rest_seconds_min)
+        await self._settle_live_copy()
+        self.has_seen_all.set()
+        log.info(
+            "the repositories have been checked",
+            extra={"whole": len(self._names) - len(self._pending()), "not_whole": len(self._problems)},
+        )
 
-    async def _check_new_names(self) -> None:
-        while not self.has_seen_all.is_set():
-            rows = await catalog.list_names(self._log_store, "", self._after, _PAGE_NAMES)
-            for name, repository_id in rows:
-                await self._check(name, repository_id)
-                self._after = name
-            if len(rows) < _PAGE_NAMES:
-                self.has_seen_all.set()
+        loop = asyncio.get_running_loop()
+        round_seconds = 0.0
+        while self._pending():
+            await asyncio.sleep(max(rest_seconds_min, _REST_FACTOR * round_seconds))
+            start_seconds = loop.time()
+            for repository_id in self._pending():
+                await self._check(repository_id, unless_deleted=True)
+            await self._settle_live_copy()
+            round_seconds = loop.time() - start_seconds
+        self._names.clear()
 
-    async def _check(self, name: str, repository_id: str | None) -> None:
-        problem = None
-        if repository_id:
-            problem = await find_problem(repository_id, self._log_store, self._blobs, self._runtime)
-        if not problem:
-            self.problems.pop(name, None)
+    def _pending(self) -> list[str]:
+        return sorted(self._unchecked | self._problems.keys())
+
+    async def _check_all_names(self) -> bool:
+        """Check the repositories that have not been yet. Returns False if the catalog could not be read."""
+        try:
+            for _ in range(2):  # One scan can miss a repository that is renamed meanwhile.
+                after = ""
+                while rows := await catalog.list_names(self._log_store, "", after, _PAGE_NAMES):
+                    for name, repository_id in rows:
+                        if repository_id not in self._names:
+                            self._names[repository_id] = name
+                            await self._check(repository_id)
+                    after = rows[-1][0]
+        except DataLoss as damage:
+            log.error("the repositories cannot be listed", extra={"cause": str(damage)})
+            return False
+        except RavennaError:  # The node's watch on its stores reports that.
+            return False
+        return True
+
+    async def _check(self, repository_id: str, unless_deleted: bool = False) -> None:
+        """Check one repository, and note the result. No failure may keep the others from their turn."""
+        name = self._names[repository_id]
+        try:
+            problem = None
+            if not (unless_deleted and await self._is_deleted(repository_id)):
+                problem = await find_problem(
+                    repository_id, self._log_store, self._blobs, self._runtime, self._live_copy
+                )
+        except Exception as error:
+            if repository_id not in self._unchecked:
+                cause = error_for_user(error, "the check of a repository failed", repository=name)
+                log.warning(
+                    "a repository will be checked later", extra={"repository": name, "cause": str(cause)}
+                )
+            self._unchecked.add(repository_id)
             return
-        if name not in self.problems:
-            log.error("a repository is not whole", extra={"repository": name, "cause": problem})
-        self.problems[name] = problem
+        self._unchecked.discard(repository_id)
+        if problem:
+            if repository_id not in self._problems:
+                log.error("a repository is not whole", extra={"repository": name, "cause": problem.text})
+            self._problems[repository_id] = problem
+        else:
+            self._problems.pop(repository_id, None)
+        self._runtime.metrics.incomplete_repositories.set(len(self._problems))
+
+    async def _is_deleted(self, repository_id: str) -> bool:
+        """Whether no name leads to a repository any more. Its log cannot tell, since that may not load."""
+        if await catalog.resolve(self._log_store, self._names[repository_id]) == repository_id:
+            return False
+        after = ""
+        while rows := await catalog.list_names(self._log_store, "", after, _PAGE_NAMES):
+            for name, listed_id in rows:
+                if listed_id == repository_id:
+                    self._names[repository_id] = name
+                    return False
+            after = rows[-1][0]
+        return True
+
+    async def _settle_live_copy(self) -> None:
+        """Stop treating the folder as a copy once it is whole, or the operator has removed its mark."""
+        if not (self._live_copy and self._data_folder):
+            return
+        in_thread = self._runtime.threads.run
+        if not self._pending() or not await in_thread(live_copy.detect, self._data_folder, self._blob_url):
+            await in_thread(live_copy.set_mark, self._data_folder)
+            self._live_copy = None

@@ -2,7 +2,7 @@
 
 Prometheus's own `promtool` evaluates the rules. They look at minutes of samples, which a test cannot wait
 for. So the server is scraped just before and after a fault, and the series go on as they went between those
-two scrapes: as if the fault had lasted, or had kept coming back, for half an hour.
+two scrapes: as if the fault had lasted, or had kept coming back, for some hours.
 """
 
 import http.client
@@ -10,7 +10,7 @@ import resource
 import shutil
 import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 import psutil
@@ -25,7 +25,8 @@ from tests.support.server import ROOT, run, until
 RULES_FILE = ROOT / "deploy/monitoring/alerts.yaml"
 [GROUP] = yaml.safe_load(RULES_FILE.read_text())["groups"]
 STEP_SECONDS = 60
-STEPS = 30
+STEPS = 150
+SMALL_DISK_MIB = 48
 
 
 class Scrape(NamedTuple):
@@ -62,7 +63,9 @@ def assert_alert(alert, fires, before, after, folder):
         if name in after.gauges:
             values = f"{value:f}+0x{STEPS}"
         else:
-            per_second = (value - before.values.get(name, 0)) / (after.seconds - before.seconds)
+            earlier = before.values.get(name, 0)
+            increase = value - earlier if value >= earlier else value  # A restart resets a counter.
+            per_second = increase / (after.seconds - before.seconds)
             values = f"0+{per_second * STEP_SECONDS:f}x{STEPS}"
         series.append({"series": name, "values": values})
     query = {
@@ -94,6 +97,21 @@ def damage_a_pack(server, name, work, cleanup):
     assert server.cli("fsck", name, check=False).returncode
 
 
+def start_without_a_pack(server, name, work, cleanup):
+    server.stop()
+    server.stored_packs()[0].unlink()
+    server.start()
+
+
+def fill_the_disk(server, name, work, cleanup):
+    """The server's data folder is a small file system, which `small_disk` has mounted."""
+    with suppress(OSError), (server.data / "filler").open("wb", buffering=0) as filler:
+        cleanup.callback((server.data / "filler").unlink)
+        for _ in range(SMALL_DISK_MIB):
+            filler.write(bytes(2**20))
+    until(lambda: b"the disk is full" in server.request("GET", "/readyz").body)
+
+
 def block_the_archive(server, name, work, cleanup):
     directory = server.data / "blobs/repos" / server.client.get_repository(name).id / "log"
     until(lambda: any(directory.glob("*")))
@@ -110,6 +128,13 @@ def lose_the_packs(server, name, work, cleanup):
         pack.unlink()
     shutil.rmtree(server.data / "cache")
     assert server.request("GET", f"/{name}/raw/main/file").status == 500
+
+
+def fail_a_merge(server, name, work, cleanup):
+    """Returns the time that its failures take up, once a compactor has backed off to one try an hour."""
+    flip(server.stored_packs(name)[0], 20)
+    push(server, name, work)
+    return 3600 * until(lambda: server.metric("ravenna_background_failures_total"))
 
 
 def kill_the_compactor(server, name, work, cleanup):
@@ -156,9 +181,12 @@ ARCHIVING = {"limits": {"archive_interval_seconds": 0.05}}
 FAULTS = {
     "RavennaDown": (stop_the_server, {}),
     "RavennaDamagedPack": (damage_a_pack, {}),
+    "RavennaRepositoryNotWhole": (start_without_a_pack, {}),
+    "RavennaDiskFull": (fill_the_disk, {"limits": {"disk_check_seconds": 0.05}}),
     "RavennaArchiveFails": (block_the_archive, ARCHIVING),
     "RavennaRequestsFail": (lose_the_packs, {"limits": {"recent_packs_bytes_max": 0}}),
     "RavennaBackgroundWorkFails": (block_the_archive, ARCHIVING),
+    "RavennaCompactionFails": (fail_a_merge, {"compactors": 1, "limits": {"segment_packs": 2}}),
     "RavennaWorkersRestart": (kill_the_compactor, {"compactors": 1}),
     "RavennaCompactionBehind": (
         push_with_no_compactor,
@@ -170,8 +198,23 @@ FAULTS = {
 }
 
 
+@pytest.fixture
+def small_disk(alert, tmp_path):
+    """For the fault that fills it, put the first server's data folder on a file system of its own."""
+    if FAULTS[alert][0] is not fill_the_disk:
+        yield
+        return
+    data = tmp_path / "server0/data"
+    data.mkdir(parents=True)
+    mount = ["mount", "-t", "tmpfs", "-o", f"size={SMALL_DISK_MIB}m", "tmpfs", data]
+    if not shutil.which("mount") or run(*mount, check=False).returncode:
+        pytest.skip("this user may not mount a file system")
+    yield
+    run("umount", "--lazy", data)
+
+
 @pytest.mark.parametrize("alert", [rule["alert"] for rule in GROUP["rules"]])
-def test_an_alert_fires_for_its_fault(start_server, name, work, tmp_path, alert):
+def test_an_alert_fires_for_its_fault(small_disk, start_server, name, work, tmp_path, alert):
     cause, options = FAULTS[alert]
     server = start_server(**options)
     first = scrape(server)

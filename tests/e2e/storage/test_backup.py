@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ravenna.client import FailedPrecondition, InvalidArgument
+from tests.support.cluster import Cluster
 from tests.support.server import RAVENNA, Server, Work, refusal, run, until
 
 MAIN = b"refs/heads/main"
@@ -270,3 +271,123 @@ def test_a_torn_copy_is_not_ready_and_is_restored_only_to_a_whole_version(source
     assert source.request("GET", "/readyz").status == 200
     assert source.refs(NAME) == {MAIN: source.first}
     assert source.client.check(NAME).problems == []
+
+
+def readiness(server):
+    response = server.request("GET", "/readyz")
+    return response.status, response.body.decode().strip()
+
+
+@pytest.mark.parametrize(
+    ("lacking", "cause"),
+    [
+        (["lfs/*/*"], "1 LFS object(s) that were uploaded"),
+        (["lfs/*/*", "lfs-records/*/*"], "'file.bin' points to LFS object"),
+        ([f"log/{1:020d}"], "its history is not whole"),
+    ],
+    ids=["LFS object", "LFS object and its record", "old segment"],
+)
+def test_no_command_calls_a_live_copy_sound_that_lacks_history_or_lfs_objects(
+    source, work, tmp_path, start_on, lacking, cause
+):
+    work.use_lfs()
+    tip = work.commit(b"large", "file.bin")
+    work.git("push", source.url(NAME), "main")
+    source.cli("gc", NAME, "--now")
+    work.git("push", source.url("a/sound"), f"{source.first}:refs/heads/main")
+    repository_id = source.client.get_repository(NAME).id
+    source.client.check("a/sound")  # This archives its log.
+    source.kill()
+    for folder in "whole", "torn":
+        shutil.copytree(source.data, tmp_path / folder / "data", ignore=shutil.ignore_patterns("cache"))
+    assert readiness(start_on(tmp_path / "whole")) == (200, "ok")
+    for pattern in lacking:
+        [path] = (tmp_path / "torn/data/blobs/repos" / repository_id).glob(pattern)
+        path.unlink()
+    shutil.copytree(tmp_path / "torn", tmp_path / "no-log", ignore=shutil.ignore_patterns("log.sqlite*"))
+
+    torn = start_on(tmp_path / "torn", compactors=1)
+    assert "NOT READY: 1 repositories" in torn.greeting and cause in torn.greeting
+    assert readiness(torn)[0] == 503
+    assert (torn.refs(NAME), torn.refs("a/sound")) == ({MAIN: tip}, {MAIN: source.first})
+    assert torn.cli("fsck", NAME, check=False).returncode == 1
+    assert torn.cli("backup", tmp_path / "backup", check=False).returncode == 1
+    (torn.data / "running").unlink()
+    until(lambda: readiness(torn)[0] == 200)
+
+    restore = [*RAVENNA, "restore", "--yes", "--data", tmp_path / "no-log/data"]
+    failed = run(*restore, check=False)
+    assert (failed.returncode, b"Restored" in failed.stdout) == (1, False)
+    assert cause in failed.stdout.decode()
+    assert f"{NAME} is restored, but" in run(*restore, "--skip-damaged").stdout.decode()
+
+
+def test_a_lost_lfs_object_of_an_old_commit_is_reported_until_it_is_given_up(source, work, tmp_path):
+    work.use_lfs()
+    work.commit(b"large", "file.bin")
+    work.git("push", source.url(NAME), "main:old")
+    work.git("push", source.url(NAME), ":old")
+    source.stop()
+    [lost] = stored(source.data, "lfs/*/*")
+    lost.unlink()
+    source.start()
+
+    assert "WARNING: 1 repositories are not whole" in source.greeting
+    assert readiness(source) == (200, "1 repositories are not whole; the server's log names them")
+    assert [lost.name in problem for problem in source.client.check(NAME).problems] == [True]
+    [problem] = source.client.backup(str(tmp_path / "backup")).problems
+    assert f"{NAME} is copied, but it lacks 1 LFS object(s)" in problem
+    source.cli("purge", NAME, f"sha256:{lost.name}", "--yes")
+    until(lambda: readiness(source) == (200, "ok"))
+    back_up(source, tmp_path / "backup")
+
+
+def test_what_a_start_has_not_waited_for_is_still_reported_by_every_worker(source, tmp_path, start_on):
+    source.stop()
+    [pack] = source.stored_packs()
+    pack.unlink()
+    late = start_on(source.folder, limits={"start_check_wait_seconds": 0}, flags=["--workers", "2"])
+    until(lambda: len(late.client.cluster_status().nodes) == 2)
+    until(lambda: [line for line in late.logs() if line.get("event") == "a repository is not whole"])
+    until(lambda: {readiness(late)[0] for _ in range(30)} == {503})
+
+
+@pytest.mark.parametrize("kind", ["folder", "azure"])
+def test_a_backup_is_restored_into_etcd(source, work, tmp_path, request, kind):
+    azurite = request.getfixturevalue("azurite") if kind == "azure" else None
+    env = azurite.env if azurite else {}
+    destination = f"{azurite.new_url()}/backup" if azurite else tmp_path / "backup"
+    source.stop()
+    source.env |= env
+    source.start()
+    work.use_lfs()
+    work.commit(b"large", "file.bin")
+    work.git("push", source.url(NAME), "main:old")
+    back_up(source, destination)
+    work.git("push", source.url(NAME), "main", ":old")
+    source.cli("gc", NAME, "--now")
+    reader = source.new_token(NAME, write=False)
+    hook = source.client.add_hook(NAME, f"{source.base}/healthz")
+    work.git("push", source.url("a/deleted"), f"{source.first}:refs/heads/main")
+    source.client.delete_repository("a/deleted")
+    assert back_up(source, destination).deleted_blobs > 0
+    assert back_up(source, destination, recheck=True).copied_blobs == 0
+
+    blob = destination if azurite else (destination / "blobs").as_uri()
+    with Cluster(tmp_path / "cluster", blob=blob, env=env) as cluster:
+        assert "is a backup" in refusal(tmp_path / "early", *cluster.stores, env=cluster.env)
+        assert b"Restored 1 repositories" in cluster.command("restore", "--yes").stdout
+        [node] = cluster.add()
+        clone = Work.clone(node.url(NAME, reader), tmp_path / "clone")
+        clone.git("lfs", "install", "--local")
+        clone.git("lfs", "pull")
+        assert (clone.path / "file.bin").read_bytes() == b"large"
+        assert [found.id for found in node.client.hooks(NAME)] == [hook.id]
+        node.client.undelete_repository("a/deleted")
+        assert node.refs("a/deleted") == {MAIN: source.first}
+        tip = work.commit()
+        work.git("push", node.url(NAME), "main")
+        node.cli("gc", NAME, "--now")
+        assert (node.refs(NAME), node.client.check(NAME).problems) == ({MAIN: tip}, [])
+    with pytest.raises(FailedPrecondition, match="since been started or restored"):
+        source.client.backup(str(destination))

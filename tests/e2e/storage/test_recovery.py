@@ -117,7 +117,7 @@ def test_a_lost_sqlite_log_is_restored_and_a_damaged_archive_is_named(laptop, wo
     for path in laptop.data.glob("log.sqlite*"):
         path.unlink()
     shutil.copytree(folder / "log", tmp_path / "backup")
-    for segment in (folder / "log").iterdir():
+    for segment in *folder.glob("log/*"), *folder.glob("spare/*"):
         segment.write_bytes(b"rot")
 
     restore = [*RAVENNA, "restore", "--yes", "--data", laptop.data]

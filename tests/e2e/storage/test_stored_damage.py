@@ -5,13 +5,17 @@ import shutil
 import pytest
 
 from tests.support.large_file import flip
-from tests.support.server import Work, run
+from tests.support.server import Work, run, until
 
 DAMAGED_PACKS = "ravenna_damaged_packs_total"
 
 
 def rot(path):
     flip(path, path.stat().st_size // 2)
+
+
+def reports(server):
+    return [line for line in server.logs() if line.get("event") == "a stored pack is damaged"]
 
 
 def restart(server):
@@ -39,11 +43,14 @@ def test_a_damaged_pack_is_counted_by_whoever_meets_it(start_server, name, work,
         clone,
         lambda: clone("--shallow-since=@1000000000 +0000"),  # C git serves this one.
         lambda: server.cli("fsck", name, check=False),
+        lambda: server.cli("backup", tmp_path / "backup", check=False),
         lambda: server.cli("gc", name, "--now", check=False),
     ):
         before = server.metric(DAMAGED_PACKS)
+        logged_before = len(reports(server))
         assert meet().returncode
         assert server.metric(DAMAGED_PACKS) > before
+        until(lambda count=logged_before: len(reports(server)) > count)
 
 
 def archived(server, name, work, pushes):
@@ -93,11 +100,14 @@ def test_a_damaged_segment_is_not_needed_while_the_log_store_has_its_records(
     rot(segment)  # This mends it, so that the server can archive as it stops.
 
 
-def test_a_log_that_cannot_load_names_the_blob_and_the_cure(start_server, name, work, tmp_path):
+def test_a_segment_is_needed_only_if_its_spare_is_damaged_too(start_server, name, work, tmp_path):
     server = start_server()
     blobs = archived(server, name, work, pushes=2)
     segment = max(blobs.glob("log/*"))
     rot(segment)
+    restart(server)
+    assert server.refs(name) == {b"refs/heads/main": work.git("rev-parse", "HEAD")}
+    rot(blobs / "spare" / segment.name)
     restart(server)
     error = work.fails("ls-remote", server.url(name))
     assert f"repos/{blobs.name}/log/{segment.name} is corrupt" in error

@@ -181,6 +181,7 @@ async def test_fsck_names_a_broken_promise_and_a_damaged_log(tmp_path):
     await site.refcas.archive_log(site.id, True)
     key = next(key for key in site.blobs.blobs if "/log/" in key)
     site.blobs.blobs[key] = site.blobs.blobs[key][:-1]
+    await site.blobs.delete(key.replace("/log/", "/spare/"))
     assert f"{key} is corrupt" in await site.fsck()
     key = next(key for key in site.blobs.blobs if "/checkpoints/" in key)
     del site.blobs.blobs[key]
@@ -312,7 +313,7 @@ async def test_a_damaged_or_stray_file_in_the_archive_does_not_stop_an_erasure(s
     await site.refcas.archive()
     [segment] = [key for key in site.blobs.blobs if "/log/" in key]
     await site.blobs.upload(f"{segment}.bak", [b"someone's copy"])
-    site.blobs.blobs[segment] = b"rot"
+    site.blobs.blobs[segment] = site.blobs.blobs[segment.replace("/log/", "/spare/")] = b"rot"
     with pytest.raises(DataLoss, match="corrupt"):
         await gc(site, retain=None)
     await gc(site)

@@ -218,7 +218,7 @@ async def test_a_restore_drops_the_runs_that_go_further_than_the_archive(tmp_pat
     site = world.site
     for key in sorted(key for key in site.blobs.blobs if "/log/" in key)[1:]:
         await site.blobs.delete(key)
-    for key in [key for key in site.blobs.blobs if "/checkpoints/" in key]:
+    for key in [key for key in site.blobs.blobs if "/checkpoints/" in key or "/spare/" in key]:
         await site.blobs.delete(key)
     site.log = MemoryLog()
     await restore(site.log, site.blobs, site.runtime, ignore_progress)

@@ -166,7 +166,12 @@ async def test_the_state_survives_archiving_checkpoints_and_spilled_records(tmp_
         await site.refcas.archive()
         assert not site.log.records[ID]
         assert (await site.state()).to_checkpoint() == expected
-    assert {key.split("/")[2] for key in site.blobs.blobs if "/" in key} == {"log", "checkpoints", "spill"}
+    assert {key.split("/")[2] for key in site.blobs.blobs if "/" in key} == {
+        "log",
+        "checkpoints",
+        "spill",
+        "spare",
+    }
     del site.blobs.blobs[f"repos/{ID}/log/{1:020d}"]
     assert (await site.state()).to_checkpoint() == expected
 
@@ -234,7 +239,8 @@ async def test_a_log_that_is_behind_its_archive_is_not_served(site):
 @pytest.mark.parametrize(
     ("damage", "error", "message"),
     [
-        (lambda data: b"\x08\x63" + data[2:], FailedPrecondition, "format 99"),
+        (lambda data: b"\x08\x63" + data[2:], DataLoss, "corrupt"),
+        (lambda _: pb.Envelope(format=99, crc32=99).SerializeToString(), FailedPrecondition, "format 99"),
         (lambda data: data[:-1] + b"!", DataLoss, "corrupt"),
     ],
 )

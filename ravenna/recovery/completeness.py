@@ -1,0 +1,106 @@
+"""Find what a repository lacks, for a start and a restore: packs, old parts of its log, and LFS objects.
+
+Nearly all of that shows in listings. The exception is an LFS object that is missing together with its record,
+as one that was uploaded while a data folder was being copied. Only its pointer shows that. But it takes the
+packs to find pointers, and a sound repository may have some whose objects were never uploaded. So they are
+searched only in a folder that is known to be such a copy.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ravenna.blob import BlobStore
+from ravenna.errors import DataLoss, FailedPrecondition
+from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.store.stored import PackStore
+from ravenna.packs.store.workspace import workspace
+from ravenna.recovery.missing_packs import describe, missing_packs
+from ravenna.recovery.pointers import describe_dangling, pointers_at_tips, tips_to_search
+from ravenna.refcas.archive import Archive
+from ravenna.refcas.journal import Journal
+from ravenna.refcas.logstore import LogStore
+from ravenna.refcas.state import State
+from ravenna.runtime import Runtime
+
+
+class LiveCopy(NamedTuple):
+    """A data folder that was copied while its server ran."""
+
+    blob_folder: Path
+    scratch: Path
+
+
+class Problem(NamedTuple):
+    """What one repository lacks."""
+
+    text: str
+    stops_clones: bool
+
+
+async def find_problem(
+    repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime, live_copy: LiveCopy | None = None
+) -> Problem | None:
+    """Return why a repository of a running installation is not whole, or None."""
+    journal = Journal(repository_id, log, blobs, runtime)
+
+    async def look() -> Problem | None:
+        try:
+            state = await journal.load()
+        except (DataLoss, FailedPrecondition) as error:
+            return Problem(f"its log does not load: {error}", stops_clones=True)
+        missing = await missing_packs(state, blobs)
+        if missing:
+            return Problem(describe(missing), stops_clones=True)
+        head = await log.head(repository_id)
+        losses = await lesser_losses(state, head.trimmed, blobs, runtime, live_copy)
+        return Problem("; and ".join(losses), stops_clones=False) if losses else None
+
+    # What a compactor has taken meanwhile, the next version does not need. So only damage comes twice.
+    problem = await look()
+    for _ in range(runtime.limits.refcas.fence_retries_max):
+        if not problem:
+            break
+        earlier = problem
+        problem = await look()
+        if problem == earlier:
+            break
+    return problem
+
+
+async def lesser_losses(
+    state: State, archived_version: int, blobs: BlobStore, runtime: Runtime, live_copy: LiveCopy | None
+) -> list[str]:
+    """Say what is missing of a repository's history and of its LFS objects. It can be cloned without both."""
+    repository_id = state.header.repository_id
+    losses = []
+    try:
+        await Archive(repository_id, blobs, runtime).require_history(state.history_version, archived_version)
+    except DataLoss as gap:
+        losses.append(f"its history is not whole, since {gap}")
+
+    objects = LfsObjects(repository_id, blobs, runtime)
+    try:
+        lost = await objects.lost()
+        if lost:
+            losses.append(describe_lost(lost))
+        elif live_copy:
+            losses += (await _dangling_pointers(state, objects, blobs, runtime, live_copy))[:1]
+    except DataLoss as damage:
+        losses.append(str(damage))
+    return losses
+
+
+def describe_lost(lfs_oids: set[str]) -> str:
+    """Say that these LFS objects are missing."""
+    return f"it lacks {len(lfs_oids)} LFS object(s) that were uploaded, such as {min(lfs_oids)}"
+
+
+async def _dangling_pointers(
+    state: State, objects: LfsObjects, blobs: BlobStore, runtime: Runtime, live_copy: LiveCopy
+) -> list[str]:
+    repository_id = state.header.repository_id
+    async with workspace(live_copy.scratch, repository_id, PackStore(blobs, runtime), runtime) as space:
+        packs = await space.fetch_in_place(list(state.packs.values()), live_copy.blob_folder)
+        arguments = (tips_to_search(state), packs, state.header.object_format, runtime.limits)
+        uses = await runtime.threads.run(pointers_at_tips, *arguments)
+    return await describe_dangling(uses, objects, runtime.limits)
