@@ -30,6 +30,7 @@ WRITE_ID = "writeid"  # the field of a blob's metadata that tells which call has
 # For error messages: "the server cannot ... its blob store"
 WRITE = "write to"
 _READ = "read"
+_DELETE = "delete from"
 _BACKOFF_SECONDS_MIN = 0.05
 _BACKOFF_SECONDS_MAX = 1.0
 _WHOLE_BLOB_BYTES = 2**62
@@ -193,12 +194,12 @@ class CloudStore(ABC):
 
     async def delete(self, key: str) -> None:
         """Delete a blob, if there is one."""
+        await self._delete_counting_tries(key)
 
-        async def delete_if_there() -> None:
-            with suppress(Missing):
-                await self._delete(self._prefix + key)
-
-        await self._with_retries("delete from", delete_if_there)
+    async def delete_for_reuse(self, key: str) -> None:
+        """Delete a blob, and fail unless the first try did. Not every store can make a delete conditional."""
+        if await self._delete_counting_tries(key) > 1:
+            raise unavailable(_DELETE, "a request that failed may yet take effect, so wait a few minutes")
 
     async def list(self, folder: str) -> AsyncIterator[BlobInfo]:
         """List the blobs under a prefix, or with "" all of them, in pages that have a deadline each."""
@@ -211,6 +212,19 @@ class CloudStore(ABC):
             marker = page.next_marker
             if not marker:  # An empty page need not be the last.
                 return
+
+    async def _delete_counting_tries(self, key: str) -> int:
+        """Delete a blob, if there is one, and return how many requests that took."""
+        tries = 0
+
+        async def delete_if_there() -> None:
+            nonlocal tries
+            tries += 1
+            with suppress(Missing):
+                await self._delete(self._prefix + key)
+
+        await self._with_retries(_DELETE, delete_if_there)
+        return tries
 
     async def _upload_large(self, name: str, source: _UploadSource) -> None:
         """Write a blob in pieces, and start again if the store ends the upload for standing still."""

@@ -45,6 +45,10 @@ class StoodStill(Fault):
     """S3 has ended a write whose body stopped coming."""
 
 
+class UploadOver(Fault):
+    """S3 knows no such multipart upload: it has been completed, or aborted."""
+
+
 def fault_of_response(status: int, code: str) -> Fault:
     """Classify an error response, by its HTTP status and the store's error code.
 
@@ -66,6 +70,8 @@ def fault_of_response(status: int, code: str) -> Fault:
         return ConditionFailed(cause)
     if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         return PastTheEnd(cause)
+    if code == "NoSuchUpload":
+        return UploadOver(cause)
     if code == "RequestTimeout":  # Its status is 400.
         return StoodStill(cause, is_transient=True)
     return Fault(cause, is_transient=status in _TRANSIENT_STATUSES)

@@ -194,6 +194,10 @@ class FolderStore:
         path = Path(self._path(key))
         await self._run("delete from its blob store", lambda: path.unlink(missing_ok=True))
 
+    async def delete_for_reuse(self, key: str) -> None:
+        """Delete a blob. An unlink that has returned is over, so it takes nothing more."""
+        await self.delete(key)
+
     async def list(self, folder: str) -> AsyncIterator[BlobInfo]:
         """List the blobs below a directory in order of key, reading one directory at a time."""
         for key, blob in await self._run("list its blob store", self._scan, folder):
@@ -257,7 +261,7 @@ class FolderStore:
             os.link(staged_path, path)
             created = True
         except FileExistsError:
-            created = False
+            created = _is_same_file(staged_path, path)  # NFS repeats a link whose reply was lost.
         # The loser syncs too, since it may act on the blob before the winner has synced it.
         sync_directory(directory)
         return created
@@ -331,6 +335,13 @@ def _remove_if_abandoned(staged_path: str) -> None:
     except OSError as error:
         if error.errno != errno.ESTALE:  # NFS's word for a file that another machine has removed
             raise
+
+
+def _is_same_file(staged_path: str, path: str) -> bool:
+    try:
+        return os.path.samefile(staged_path, path)
+    except FileNotFoundError:  # A rival's blob has just been deleted.
+        return False
 
 
 def _chunks(parts: Sequence[bytes | Path]) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,14 @@ from ravenna.blob.cloud import (
     part_bytes_for,
     unavailable,
 )
-from ravenna.blob.faults import ConditionFailed, Fault, StoodStill, fault_of_network, fault_of_response
+from ravenna.blob.faults import (
+    ConditionFailed,
+    Fault,
+    StoodStill,
+    UploadOver,
+    fault_of_network,
+    fault_of_response,
+)
 from ravenna.blob.store import BlobInfo
 from ravenna.errors import InvalidArgument
 from ravenna.runtime import Runtime
@@ -97,6 +105,7 @@ class S3Store(CloudStore):
         if part_bytes > PIECE_BYTES:
             uploader = await self._runtime.threads.run(self._new_uploader, part_bytes)
         piece_seconds = 2 * self._seconds_for(part_bytes)  # for a try that hangs, and the one after it
+        write_id = self._runtime.new_id()
         is_caller_waiting = True
         input_error: Exception | None = None
 
@@ -126,8 +135,14 @@ class S3Store(CloudStore):
             try:
                 with _as_faults():
                     await uploader.put_async(
-                        name, timed_pieces(), chunk_size=part_bytes, max_concurrency=PIECES_AT_ONCE
+                        name,
+                        timed_pieces(),
+                        attributes={WRITE_ID: write_id},
+                        chunk_size=part_bytes,
+                        max_concurrency=PIECES_AT_ONCE,
                     )
+            except UploadOver as fault:
+                return fault
             except StoodStill as fault:  # Obstore repeats no 400, and has no call to send a single part.
                 return UploadTimedOut(str(unavailable(WRITE, str(fault))))
             except Fault as fault:
@@ -143,7 +158,11 @@ class S3Store(CloudStore):
             is_caller_waiting = False
         if input_error:  # That is the cause, and the upload's own error only follows from it.
             raise input_error
-        if upload_error:
+        if isinstance(upload_error, UploadOver):
+            # The request that completes it may have been repeated, after a first try whose reply never came.
+            if await self._with_retries(WRITE, lambda: self._write_id(name)) != write_id:
+                raise unavailable(WRITE, str(upload_error))
+        elif upload_error:
             raise upload_error
 
     async def _sign(self, name: str, lifetime: timedelta) -> str | None:
@@ -178,9 +197,20 @@ class S3Store(CloudStore):
             for row in rows
         ]
         next_marker = blobs[-1].key if len(blobs) == _PAGE_BLOBS else None
+        if marker or next_marker:
+            # An empty blob may stand for a directory. Obstore drops its final slash, which misplaces it.
+            _require_order([marker or "", *(blob.key for blob in blobs if blob.size_bytes)])
+        else:  # The page has all the keys, so it does not matter in which order they came.
+            blobs.sort()
         # A directory that was made in a web console is a blob, named like the prefix.
         inside = [blob for blob in blobs if blob.key.startswith(prefix)]
         return Page(inside, next_marker)
+
+
+def _require_order(keys: Sequence[str]) -> None:
+    """Raise `Fault` unless the keys ascend. Otherwise going on after the last one would skip others."""
+    if any(earlier >= later for earlier, later in pairwise(keys)):
+        raise Fault("it does not list its keys in order, as S3 does")
 
 
 def _new_client(bucket: str, options: "ClientConfig", retries: "RetryConfig") -> obstore.store.S3Store:

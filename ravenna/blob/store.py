@@ -86,7 +86,14 @@ class BlobStore(Protocol):
         """Stream what `get` would read to a file, which is overwritten and need not be synced."""
 
     async def delete(self, key: str) -> None:
-        """Delete a blob. Deleting what is not there is no error."""
+        """Delete a blob. Deleting what is not there is no error.
+
+        A try that was given up may still take effect after this has returned. So whatever is written under
+        the key next must be dispensable. Otherwise use `delete_for_reuse`.
+        """
+
+    async def delete_for_reuse(self, key: str) -> None:
+        """Delete a blob, and raise `Unavailable` if a try is left that could yet delete its successor."""
 
     def list(self, folder: str) -> AsyncIterator[BlobInfo]:
         """List every blob whose key starts with `folder` and a slash, at any depth, in order of key."""

@@ -59,14 +59,14 @@ async def cut_archive(repository_id: str, version: int, blobs: BlobStore, runtim
     archive = Archive(repository_id, blobs, runtime)
     for key, checkpoint_version in (await archive.keys(CHECKPOINTS)).items():
         if checkpoint_version > version:
-            await blobs.delete(key)
+            await blobs.delete_for_reuse(key)
     # A spare would bring back what is cut from its segment.
     for key, first_version in (await archive.keys(SPARES)).items():
         await archive.mend_segment(first_version)
-        await blobs.delete(key)
+        await blobs.delete_for_reuse(key)
     for key, first_version in reversed((await archive.keys(SEGMENTS)).items()):
         if first_version > version:
-            await blobs.delete(key)
+            await blobs.delete_for_reuse(key)
             continue
         records = await archive.segment(first_version)
         kept = [record for record in records if record.last_version <= version]

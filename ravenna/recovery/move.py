@@ -158,7 +158,7 @@ class Move:
             await self._source.blobs.download(blob.key, from_source, 0, blob.size_bytes)
             if not await is_in_target():
                 if await in_thread(from_target.exists):  # The target has other bytes under this key.
-                    await target.delete(blob.key)
+                    await target.delete_for_reuse(blob.key)
                 await target.upload(blob.key, [from_source])
                 if not await is_in_target():
                     raise DataLoss(f"{blob.key} did not read back from the target as it was written")

@@ -78,6 +78,13 @@ async def test_replace_does_not_bring_back_a_deleted_blob(store):
     assert await store.get_tagged("lease") is None
 
 
+async def test_a_key_that_was_deleted_for_reuse_is_free(store):
+    await store.create("a/b", b"old")
+    await store.delete_for_reuse("a/b")
+    await store.delete_for_reuse("a/b")
+    assert await store.create("a/b", b"new")
+
+
 async def test_a_missing_blob_is_named(store, tmp_path):
     await store.create("a/b", b"")
     assert await store.get("a/b") == b""

@@ -84,6 +84,9 @@ class MemoryBlobs:
     async def delete(self, key):
         self.blobs.pop(key, None)
 
+    async def delete_for_reuse(self, key):
+        self.blobs.pop(key, None)
+
     async def list(self, folder):
         keys = sorted(key for key in self.blobs if key.startswith(f"{folder}/"))
         for info in [BlobInfo(key, len(self.blobs[key]), self._modified[key]) for key in keys]:

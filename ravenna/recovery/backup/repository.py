@@ -233,7 +233,7 @@ class RepositoryCopier:
         if blob.path in self._in_target:
             if await self._reads_back(blob):
                 return
-            await target.delete(key)
+            await target.delete_for_reuse(key)
         await target.upload(key, [file])
         if not await self._reads_back(blob):
             raise Unavailable(f"{key} did not read back from the destination as it was written")

@@ -72,7 +72,7 @@ async def restore_backup(
         raise FailedPrecondition("a backup has begun there meanwhile; try again when it has finished")
     report("restoring repositories")
     # A run that was interrupted may have left later parts of the logs, which must not be taken for ours.
-    await for_each(stored.keys() - keys_of(manifest.repositories).keys(), blobs.delete, _AT_ONCE)
+    await for_each(stored.keys() - keys_of(manifest.repositories).keys(), blobs.delete_for_reuse, _AT_ONCE)
     notes = await _settle_names(whole, blobs, runtime)
     await for_each(whole, lambda copy: _start_log(copy, log, blobs, runtime), _AT_ONCE)
     report("restoring the catalog")

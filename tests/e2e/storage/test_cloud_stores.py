@@ -18,6 +18,7 @@ from tests.support.memory import MemoryBlobs, Pause
 from tests.support.relay import Relay, error_reply, reply
 
 PART = "partNumber=|comp=block&"
+COMPLETION = "^POST .*uploadId=|comp=blocklist"
 BIG = os.urandom(5 * PIECE_BYTES + 17)
 
 
@@ -73,6 +74,11 @@ async def lose_reply(line, ask):
 
 async def hang(line, ask):
     await asyncio.Event().wait()
+
+
+async def land_and_hang(line, ask):
+    await ask()
+    await hang(line, ask)
 
 
 def answer(made_up):
@@ -205,10 +211,6 @@ async def test_a_request_that_hangs_is_sent_again(relay, connect):
 
 
 async def test_a_write_whose_reply_hangs_still_knows_that_it_won(relay, connect):
-    async def land_and_hang(line, ask):
-        await ask()
-        await hang(line, ask)
-
     relay.once(land_and_hang)
     assert await (await connect(relay.url, relay.env, seconds=4)).create("a/b", b"data")
 
@@ -229,6 +231,32 @@ async def test_a_part_that_hangs_is_sent_again(relay, connect):
     relay.once(hang, PART)
     await store.upload("a/big", [BIG[: PIECE_BYTES + 1]])
     assert await store.size("a/big") == PIECE_BYTES + 1
+
+
+@pytest.mark.parametrize("fault", [lose_reply, land_and_hang])
+async def test_an_upload_whose_completion_gets_no_reply_still_succeeds(relay, connect, fault):
+    store = await connect(relay.url, relay.env, seconds=3)
+    relay.once(fault, COMPLETION)
+    await store.upload("a/big", [BIG[: PIECE_BYTES + 1]])
+    assert relay.hook is None
+    assert await store.get("a/big") == BIG[: PIECE_BYTES + 1]
+
+
+async def test_an_aborted_upload_does_not_take_an_older_blob_for_its_own(minio, connect):
+    async with Relay(minio.port).running() as relay:
+        store = await connect(minio.new_url(), minio.env_for(relay.port, minio.secret))
+        await store.upload("a/big", [BIG[: PIECE_BYTES + 1]])
+        relay.once(answer(error_reply(404, "NoSuchUpload")), COMPLETION)
+        await failure(store.upload("a/big", [BIG[1 : PIECE_BYTES + 2]]), "404 NoSuchUpload")
+
+
+async def test_a_key_is_not_called_free_while_a_delete_that_hung_may_still_arrive(relay, connect):
+    store = await connect(relay.url, relay.env, seconds=4)
+    await store.create("a/b", b"old")
+    relay.once(hang)
+    await failure(store.delete_for_reuse("a/b"), "may yet take effect")
+    await store.delete_for_reuse("a/b")
+    assert await keys(store) == []
 
 
 async def test_an_upload_survives_a_part_that_the_store_ends_as_idle(cloud, store, relay):
@@ -308,9 +336,9 @@ async def test_a_listing_goes_on_over_full_and_empty_pages(cloud, store, relay, 
 
     for module in azure, s3:
         monkeypatch.setattr(module, "_PAGE_BLOBS", 2)
-    names, emptied = [f"a/{n}" for n in range(6)], False
+    names, emptied = ["a/0", "a/b-c/1", "a/b.c", "a/b/1", "a/b/2", "a/b0"], False
     for name in names:
-        await store.create(name, b"")
+        await store.create(name, b"data")
     assert await keys(store) == names
 
     if cloud.scheme == "az":
@@ -324,6 +352,36 @@ async def test_a_listing_goes_on_over_full_and_empty_pages(cloud, store, relay, 
             *it
         )
         assert await keys(store) == ["a/0"]
+
+
+@pytest.mark.parametrize(
+    ("pages", "listed"),
+    [
+        (["21"], "12"),
+        (["213"], None),
+        (["124", "3"], None),
+        (["124", "65"], None),
+        (["124", "56"], "12456"),
+        ([["1-x", "1/", "2"]], ["1-x", "1", "2"]),  # A web console has made a directory.
+    ],
+)
+async def test_a_listing_out_of_order_is_sorted_if_it_is_whole_and_fails_otherwise(
+    minio, connect, monkeypatch, pages, listed
+):
+    async def next_page(line, ask):
+        row = "<Contents><Key>a/%s</Key><Size>%d</Size><LastModified>2020-01-01T00:00:00Z</LastModified>"
+        rows = "".join(f"{row % (name, '/' not in name)}</Contents>" for name in next(pages_left, ()))
+        return reply(200, f"<ListBucketResult>{rows}</ListBucketResult>")
+
+    pages_left = iter(pages)
+    monkeypatch.setattr(s3, "_PAGE_BLOBS", 3)
+    async with Relay(minio.port).running() as relay:
+        relay.hook = next_page
+        store = await connect(f"s3://{BUCKET}", minio.env_for(relay.port, minio.secret))
+        if listed:
+            assert await keys(store) == [f"a/{name}" for name in listed]
+        else:
+            await failure(keys(store), "does not list its keys in order")
 
 
 async def test_a_prefix_may_be_empty_or_end_in_a_slash(cloud, connect):

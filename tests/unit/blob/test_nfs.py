@@ -31,6 +31,19 @@ async def test_a_start_clears_only_abandoned_files_with_the_locks_that_nfs_grant
     assert set(os.listdir(incoming)) == {"in-use", "removed-elsewhere", ".nfs0001"}
 
 
+async def test_a_link_that_nfs_repeats_is_not_taken_for_a_rivals(tmp_path, monkeypatch):
+    def link_twice(source, target):
+        real_link(source, target)
+        real_link(source, target)
+
+    real_link = os.link
+    monkeypatch.setattr(os, "link", link_twice)
+    store = FolderStore(tmp_path, InlineThreads())
+    await store.open()
+    assert await store.create("a/b", b"same")
+    assert not await store.create("a/b", b"same")
+
+
 MOUNTS = r"""/dev/sda1 / ext4 rw 0 0
 filer:/a /shared/plain nfs4 rw,vers=4.2 0 0
 filer:/b /shared/half nfs rw,lookupcache=pos 0 0
