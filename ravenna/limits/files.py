@@ -18,7 +18,8 @@ class LfsLimits:
     lfs_downloads_max: int = 64
     # That wait, for Git LFS, which hangs up after 30 silent seconds. Then it is told to try again.
     lfs_slot_wait_seconds: float = 20.0
-    # When it is to try again. It does so eight times, so it keeps trying for about seven minutes.
+    # When it is to try again. It does so eight times, so it keeps trying for about seven minutes. Before
+    # 3.7 it ignores this and comes back within 10 s, which makes about four.
     lfs_retry_seconds: int = 30
     # How long a count of a repository's LFS bytes serves for its quota. After that they are counted again.
     lfs_usage_trust_seconds: float = 30.0

@@ -264,7 +264,7 @@ async def _respond_error(exchange: Exchange, route: str, fault: Exception) -> No
     elif route == "lfs":
         await lfs.respond_error(exchange, error, headers)
     elif route == "other" and sse.should_reconnect(exchange, error):
-        await sse.respond_reconnect(exchange, error)
+        await sse.respond_reconnect(exchange, error, headers)
     else:
         trace = f"\nrequest {REQUEST_ID.get()}" if error.http_status >= 500 else ""  # Git shows no header.
         await exchange.respond_text(error.http_status, f"{error}{trace}", headers)

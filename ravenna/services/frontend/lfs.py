@@ -186,7 +186,7 @@ class LfsHandler:
 
     @asynccontextmanager
     async def _slot_for_git_lfs(self, slots: FairSemaphore) -> AsyncIterator[None]:
-        """Hold a slot, or soon raise `Throttled`. Git LFS hangs up on silence, but obeys Retry-After."""
+        """Hold a slot, or soon raise `Throttled`. Git LFS hangs up on silence, but retries at a 429."""
         limits = self._limits.lfs
         async with AsyncExitStack() as held:
             try:

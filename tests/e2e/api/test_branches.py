@@ -108,7 +108,10 @@ def test_an_event_source_over_its_quota_is_told_to_come_back(server, name):
                 break
         return response
 
+    refusals = 'ravenna_request_seconds_count{route="other",status="429"}'
+    counted_before = server.metric(refusals)
     response = first_refusal({"Accept": "text/event-stream"})
-    assert response.status == 200
+    assert (response.status, response.headers["content-type"]) == (200, "text/event-stream")
+    assert response.headers["x-request-id"] and server.metric(refusals) > counted_before
     assert response.body.startswith(b'retry: 1000\nevent: error\ndata: {"code": "resource_exhausted"')
     assert first_refusal({}).status == 429

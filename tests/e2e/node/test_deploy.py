@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 
@@ -11,7 +12,8 @@ import yaml
 from ravenna.cli.serve import serve
 from ravenna.limits import Limits
 from ravenna.services.cluster.address import Address
-from tests.support.ports import free_range
+from tests.support.cluster import Cluster
+from tests.support.ports import free_port, free_range
 from tests.support.server import ENV, ROOT, Work, new_home, run
 
 FILES = [path for path in (ROOT / "deploy").rglob("*") if path.is_file() and "RAVENNA_" in path.read_text()]
@@ -104,3 +106,21 @@ def test_the_image_has_the_programs_that_mirrors_run():
     last_stage = (ROOT / "deploy/Dockerfile").read_text().rpartition("\nFROM ")[2]
     [packages] = re.findall(r"apt-get install (.*)", last_stage)
     assert {"git", "git-lfs", "openssh-client", "rsync"} <= set(packages.split())
+
+
+def test_nodes_on_ipv6_addresses_form_a_cluster(tmp_path, name, work):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    with Cluster(tmp_path) as cluster:
+        for roles in "frontend", "replica,refcas":
+            http, grpc = f"[::1]:{free_port()}", f"[::1]:{free_port()}"
+            [node] = cluster.add(roles, flags=["--listen", http, "--grpc-listen", grpc, "--advertise", grpc])
+            node.name = grpc
+        cluster.settle()
+        [frontend] = cluster.having("frontend")
+        tip = work.commit()
+        url = f"{frontend.base}/{name}.git".replace("//", f"//anyone:{cluster.token}@")
+        work.git("push", url, "main")
+        assert work.git("ls-remote", url, "main").split()[0] == tip

@@ -31,3 +31,6 @@ async def test_git_takes_no_attributes_from_the_head_of_a_view(tmp_path):
     work.git("push", "-q", view, "main")
     git = await GitProcess.find(Limits())
     assert await run_git(git, ["check-attr", "merge", "file"], view) == b"file: merge: unspecified\n"
+    # Other versions pass that anyway, so look at what they are told too.
+    empty_tree = await run_git(git, ["hash-object", "-t", "tree", "--stdin"], view)
+    assert await run_git(git, ["config", "attr.tree"], view) == empty_tree

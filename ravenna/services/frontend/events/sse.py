@@ -18,7 +18,7 @@ from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.connect import Encoder
 from ravenna.services.frontend.gate import RequestContext
-from ravenna.services.frontend.http import Exchange
+from ravenna.services.frontend.http import Exchange, Headers
 
 PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/events")
 METHOD = "/ravenna.v1.Events/Watch"
@@ -47,10 +47,12 @@ def should_reconnect(exchange: Exchange, error: RavennaError) -> bool:
     return may_pass and _TYPE in exchange.headers.get(b"accept", b"") and bool(PATH.fullmatch(exchange.path))
 
 
-async def respond_reconnect(exchange: Exchange, error: RavennaError) -> None:
+async def respond_reconnect(exchange: Exchange, error: RavennaError, headers: Headers) -> None:
     """Send an error as a stream that ends at once. At any status but 200, `EventSource` would give up."""
     retry_seconds = error.retry_seconds if isinstance(error, Throttled) else 1
-    await exchange.respond(200, _HEADERS, b"retry: %d\n" % (1000 * retry_seconds) + _error_event(error))
+    body = b"retry: %d\n" % (1000 * retry_seconds) + _error_event(error)
+    await exchange.respond(200, [(b"content-type", _TYPE), *headers], body)
+    exchange.status = error.http_status  # Metrics and alerts must still count it as a failure.
 
 
 def _parse_request(exchange: Exchange, name: bytes) -> api.WatchRequest:
