@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import packs
 from tests.support.packs import blob, commit, tree, wrapped
+from tests.support.server import run
 
 MAIN = b"refs/heads/main"
 FILE = blob(b"file")
@@ -38,3 +39,14 @@ def test_the_api_cannot_move_a_directory_past_the_limit(server, name):
     moved = server.cli("commit", name, "--branch", "main", "--rename", "d=e/d", "-m", "deeper", check=False)
     assert moved.returncode
     assert b"git cannot check out" in moved.stderr  # So deep a path is too long, which is noticed first.
+
+
+def test_the_deepest_tree_that_is_allowed_can_be_collected_and_cloned(server, name, tmp_path):
+    """Git has its own limit from 2.43 on, so this shows most under `make test-current-git`."""
+    trees = wrapped(LEAF, 2048)
+    first = commit(trees[0])
+    assert server.push(name, [(MAIN, None, first)], packs.pack(first, *trees, LEAF, FILE))[1] == {MAIN: "ok"}
+    server.cli("gc", name, "--now")
+    run("git", "clone", "--bare", server.url(name), tmp_path / "clone")
+    listed = run("git", "-C", tmp_path / "clone", "rev-list", "--objects", "main").stdout
+    assert FILE.hex.encode() in listed
