@@ -239,7 +239,7 @@ class FetchedTips(_message.Message):
     def __init__(self, oids: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results", "key_buckets", "key_arrivals", "landings", "rate_samples")
+    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results", "deleted_refs", "key_buckets", "key_arrivals", "landings", "rate_samples")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
@@ -251,6 +251,7 @@ class Checkpoint(_message.Message):
     STATUSES_FIELD_NUMBER: _ClassVar[int]
     QUEUES_FIELD_NUMBER: _ClassVar[int]
     QUEUE_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    DELETED_REFS_FIELD_NUMBER: _ClassVar[int]
     KEY_BUCKETS_FIELD_NUMBER: _ClassVar[int]
     KEY_ARRIVALS_FIELD_NUMBER: _ClassVar[int]
     LANDINGS_FIELD_NUMBER: _ClassVar[int]
@@ -266,11 +267,24 @@ class Checkpoint(_message.Message):
     statuses: _containers.RepeatedCompositeFieldContainer[Status]
     queues: _containers.RepeatedCompositeFieldContainer[Queue]
     queue_results: _containers.RepeatedCompositeFieldContainer[QueueResult]
+    deleted_refs: _containers.RepeatedCompositeFieldContainer[DeletedRef]
     key_buckets: _containers.RepeatedScalarFieldContainer[bytes]
     key_arrivals: _containers.RepeatedScalarFieldContainer[bytes]
     landings: Landings
     rate_samples: _containers.RepeatedCompositeFieldContainer[RateSample]
-    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., key_buckets: _Optional[_Iterable[bytes]] = ..., key_arrivals: _Optional[_Iterable[bytes]] = ..., landings: _Optional[_Union[Landings, _Mapping]] = ..., rate_samples: _Optional[_Iterable[_Union[RateSample, _Mapping]]] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., deleted_refs: _Optional[_Iterable[_Union[DeletedRef, _Mapping]]] = ..., key_buckets: _Optional[_Iterable[bytes]] = ..., key_arrivals: _Optional[_Iterable[bytes]] = ..., landings: _Optional[_Union[Landings, _Mapping]] = ..., rate_samples: _Optional[_Iterable[_Union[RateSample, _Mapping]]] = ...) -> None: ...
+
+class DeletedRef(_message.Message):
+    __slots__ = ("name", "tip", "creator", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TIP_FIELD_NUMBER: _ClassVar[int]
+    CREATOR_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    tip: bytes
+    creator: str
+    version: int
+    def __init__(self, name: _Optional[bytes] = ..., tip: _Optional[bytes] = ..., creator: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Landings(_message.Message):
     __slots__ = ("branches", "since_ms")
@@ -917,7 +931,7 @@ class Commit(_message.Message):
     def __init__(self, id: _Optional[bytes] = ..., since_version: _Optional[int] = ..., epoch: _Optional[int] = ..., settings_version: _Optional[int] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., transactions: _Optional[_Iterable[_Union[Transaction, _Mapping]]] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped", "request_id", "refs_max", "path_rules", "issuer_id", "recall_of", "recall_reverts")
+    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped", "request_id", "refs_max", "path_rules", "path_scoped", "issuer_id", "recall_of", "recall_reverts")
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -926,6 +940,7 @@ class Origin(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     PATH_RULES_FIELD_NUMBER: _ClassVar[int]
+    PATH_SCOPED_FIELD_NUMBER: _ClassVar[int]
     ISSUER_ID_FIELD_NUMBER: _ClassVar[int]
     RECALL_OF_FIELD_NUMBER: _ClassVar[int]
     RECALL_REVERTS_FIELD_NUMBER: _ClassVar[int]
@@ -937,10 +952,11 @@ class Origin(_message.Message):
     request_id: str
     refs_max: int
     path_rules: PathRules
+    path_scoped: bool
     issuer_id: str
     recall_of: str
     recall_reverts: bytes
-    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ..., path_rules: _Optional[_Union[PathRules, _Mapping]] = ..., issuer_id: _Optional[str] = ..., recall_of: _Optional[str] = ..., recall_reverts: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ..., path_rules: _Optional[_Union[PathRules, _Mapping]] = ..., path_scoped: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., recall_of: _Optional[str] = ..., recall_reverts: _Optional[bytes] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "destroy", "restore", "undelete", "erase_lfs", "ban", "lift_ban", "end_purge", "choose_format")

@@ -23,6 +23,7 @@ The path of a Commit, in reading order:
     logstore        the protocol of a log store, which `sqlite` and `etcd` (with `etcd_*`) implement
     state           the refs, packs and settings that result from applying the records
       refs          its refs, with their indexes
+      deleted_refs  where the refs were that tokens with path rules have deleted
       apply_*       what a change, and a step of compaction, does to it
       transactions  what it keeps of an accepted transaction
       landings      its counts of each branch's landings over time

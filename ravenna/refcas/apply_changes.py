@@ -10,6 +10,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.apply_compaction import apply_compaction_step
 from ravenna.refcas.bans import add_ban, end_purge, remove_ban
+from ravenna.refcas.deleted_refs import DeletedRefs
 from ravenna.refcas.landings import Landings
 from ravenna.refcas.queues import Queues
 from ravenna.refcas.refs import Refs, add_past_tip
@@ -95,6 +96,7 @@ def _destroy(state: "State", version: int, time_ms: int) -> list[bytes]:
     """Drop all refs and packs for good, and return the names of the refs."""
     dropped = list(state.refs.names)
     state.refs = Refs()
+    state.deleted_refs = DeletedRefs()
     state.packs = {}
     state.unlisted = {}
     state.statuses = Statuses()

@@ -84,6 +84,7 @@ def _seal(state: "State", seal: pb.Seal, time_ms: int) -> None:
     tips = {ref.oid for ref in state.refs.targets.values()} if state.statuses else set()
     state.statuses.drop_through(seal.horizon_version, kept_commits=tips)
     state.queues.drop_results(seal.horizon_version, before_ms=time_ms - IDEMPOTENCY_MS)
+    state.deleted_refs.drop_through(seal.horizon_version)
     state.landings.drop_through(seal.horizon_version, existing=state.refs.targets)
 
 

@@ -11,6 +11,7 @@ from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.apply_changes import apply_change
+from ravenna.refcas.deleted_refs import DeletedRefs
 from ravenna.refcas.idempotency_keys import IDEMPOTENCY_MS, IdempotencyKeys
 from ravenna.refcas.landings import Landing, Landings
 from ravenna.refcas.queues import Queues
@@ -43,6 +44,7 @@ class State:
     queues: Queues = field(default_factory=Queues)
     landings: Landings = field(default_factory=Landings)
     rates: Rates = field(default_factory=Rates)
+    deleted_refs: DeletedRefs = field(default_factory=DeletedRefs)
 
     @property
     def may_choose_format(self) -> bool:
@@ -100,6 +102,7 @@ class State:
             header=copy_message(checkpoint.header),
             version=checkpoint.version,
             refs=Refs.from_checkpoint(checkpoint),
+            deleted_refs=DeletedRefs(map(copy_message, checkpoint.deleted_refs)),
             packs={pack.name: copy_message(pack) for pack in checkpoint.packs},
             idempotency_keys=IdempotencyKeys.from_checkpoint(checkpoint),
             unlisted={unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
@@ -134,6 +137,7 @@ class State:
         for queue in self.queues.encode():
             yield pb.Checkpoint(queues=[queue])
         yield pb.Checkpoint(queue_results=self.queues.results.values())
+        yield from self.deleted_refs.checkpoint_parts()
         yield from self.idempotency_keys.checkpoint_parts()
         yield pb.Checkpoint(
             rate_samples=[pb.RateSample(**sample._asdict()) for sample in self.rates.samples],
@@ -146,6 +150,7 @@ class State:
             header=self.header,
             version=self.version,
             refs=self.refs.copy(),
+            deleted_refs=self.deleted_refs.copy(),
             packs=dict(self.packs),
             idempotency_keys=self.idempotency_keys.copy(),
             unlisted=dict(self.unlisted),
@@ -187,10 +192,15 @@ class State:
                 for update in transaction.updates:
                     moves_refs = True
                     name = update.name
+                    new = update.new
                     changed.append(name)
-                    self.refs.put(name, update.new, update.peeled, time_ms, pusher)
+                    if not new and not transaction.HasField("queue"):
+                        self.deleted_refs.note_deletion(name, origin, outcome.version, self.refs)
+                    self.refs.put(name, new, update.peeled, time_ms, pusher)
                     if not update.expected:  # The ref did not exist.
-                        if update.new and origin.refs_max:
+                        was_deleted = new and name in self.deleted_refs.by_name
+                        is_anothers = was_deleted and self.deleted_refs.note_creation(name, origin)
+                        if new and origin.refs_max and not is_anothers:
                             self.refs.note_creator(name, origin.token_id)
                     elif name == default_branch:
                         self.past_tips = add_past_tip(self.past_tips, update.expected)

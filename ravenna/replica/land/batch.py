@@ -47,7 +47,7 @@ class LandingBatch:
         self._mainline = mainline
         self._pipeline = resources.pipeline
         self._limits = resources.runtime.limits
-        self._lander = Lander(repository, mainline, resources)
+        self._lander = Lander(repository, mainline, resources, branch)
 
         # The state moves at every await, so the starting point is noted here.
         self._repository_name = repository.state.header.name

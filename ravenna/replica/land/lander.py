@@ -37,6 +37,7 @@ from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.path_rules.moves import MoveCheck
+from ravenna.replica.write.path_rules.stage import check_creation
 from ravenna.replica.write.pipeline import Pipeline
 from ravenna.replica.write.request import Provenance
 from ravenna.runtime import Runtime
@@ -76,7 +77,11 @@ class Landing(NamedTuple):
 class Lander:
     """Works out the landings of one write. Their objects collect in `objects`, and nothing is stored."""
 
-    def __init__(self, repository: Repository, mainline: Mainline, resources: LandingResources) -> None:
+    def __init__(
+        self, repository: Repository, mainline: Mainline, resources: LandingResources, branch: bytes = b""
+    ) -> None:
+        """Give the `branch` if a landing may create it."""
+        self._branch = branch
         self.objects = ObjectGraph(repository, resources.runtime)
         self.pushed_bytes = 0  # Whoever keeps a landing's pushed objects adds the size of their entries.
         self._repository = repository
@@ -133,6 +138,12 @@ class Lander:
             state = self._repository.state
             check = MoveCheck(origin.path_rules, origin.actor, self.objects, self._limits)
             await check.check_landing(tip, new_tip, default_tip=state.refs.oid(state.header.head))
+            if not tip:
+                await self._repository.refresh()
+                upstreams_max = self._limits.access.path_check_upstreams_max
+                await check_creation(
+                    self._branch, new_tip, origin, check, self.objects, self._repository, upstreams_max
+                )
 
     async def _rebase(
         self, tip: bytes, head: Landable, origin: pb.Origin, squash_message: bytes

@@ -73,4 +73,5 @@ def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Orig
         request_id=REQUEST_ID.get(),
         refs_max=caller.refs_max,
         path_rules=caller.path_rules,
+        path_scoped=bool(caller.path_rules),
     )

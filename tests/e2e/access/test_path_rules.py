@@ -240,6 +240,50 @@ def test_a_branch_may_start_at_any_commit_of_main_however_far_back(project):
     project.push(f"{second}:refs/heads/mine")
 
 
+def test_anothers_branch_cannot_be_taken_back_by_deleting_and_creating_it(project):
+    server, client, name, first = project.server, project.client, project.name, project.first
+    second = project.admin_commits("main", {CI: "2"})
+    server.client.update_refs(name, [RefUpdate(ref="staging", new="main")])
+    project.push(":staging")
+
+    said = project.refusal(f"{first}:refs/heads/staging")
+    assert f"may not change '{CI}'" in said and f"was at {second[:12]}" in said
+    with Client(server.base, server.new_token(name, denied_paths=["ci"])) as accomplice:
+        for attempt in (
+            lambda: accomplice.update_refs(name, [RefUpdate(ref="staging", new=first)]),
+            lambda: client.commit(name, "staging", "work", put={"src/new": "1"}, start=first),
+        ):
+            with pytest.raises(PermissionDenied, match=f"may not change '{CI}'"):
+                attempt()
+
+    # It may put the branch back, and follow main. That does not make the branch its own.
+    project.admin_commits("main", {CI: "3"})
+    for start in second, "origin/main":
+        project.push(f"{start}:refs/heads/staging")
+        assert CI in project.refusal(f"{first}:refs/heads/staging")
+        project.push(":staging")
+    assert CI in project.refusal(f"{second}:refs/heads/staging")
+
+    server.client.set_ref_rule(name, "staging", land_only=True)  # Now a landing may create it.
+    assert CI in project.refusal(f"{second}:refs/land/staging")
+    with pytest.raises(PermissionDenied, match=f"may not change '{CI}'"):
+        client.land(name, "staging", second, dry_run=True)
+    project.push("origin/main:refs/land/staging")
+
+
+def test_a_name_that_was_used_before_may_honestly_start_at_an_older_commit(project):
+    server, name = project.server, project.name
+    project.admin_commits("main", {CI: "2"})
+    project.push("origin/main:refs/heads/mine", "origin/main:refs/heads/tidied")
+    server.client.update_refs(name, [RefUpdate(ref=ref, new="main") for ref in ("theirs", "reused")])
+    project.push(":mine", ":reused")
+    with Client(server.base, server.new_token(name, denied_paths=["ci"])) as janitor:
+        janitor.update_refs(name, [RefUpdate(ref="tidied", delete=True)])
+    server.client.update_refs(name, [RefUpdate(ref="reused", new=project.first)])
+    server.client.update_refs(name, [RefUpdate(ref=ref, delete=True) for ref in ("theirs", "reused")])
+    project.push(*(f"{project.first}:refs/heads/{ref}" for ref in ("mine", "tidied", "theirs", "reused")))
+
+
 def test_the_first_push_into_an_empty_repository_is_checked(server, name, tmp_path):
     server.client.create_repository(name)
     url = server.url(name, server.new_token(name, paths=["src"]))

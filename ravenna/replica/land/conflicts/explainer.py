@@ -71,7 +71,7 @@ class ConflictExplainer:
         self, repository: Repository, branch: bytes, land: Callable[[Lander], Awaitable[LandingResult]]
     ) -> LandingResult:
         """Work out a landing outside of its queue, and store nothing. Raises any refusal but a conflict."""
-        return await self.explain(repository, branch, await self._work_out(repository, land))
+        return await self.explain(repository, branch, await self._work_out(repository, branch, land))
 
     async def explain_entry(
         self, repository: Repository, ended: pb.QueueResult, token_id: str
@@ -85,15 +85,15 @@ class ConflictExplainer:
             with suppress(*_FAILURES):
                 land = partial(apply_entry, ended.entry, ended.ending.against)
                 async with self._slots.hold():  # Those who follow an entry are not under admission.
-                    result = await self._work_out(repository, land)
+                    result = await self._work_out(repository, ended.branch, land)
                 self.shown.note(repository.id, token_id, ended.entry.head, result)
                 return (await self.explain(repository, ended.branch, result)).details
         return ()
 
     async def _work_out(
-        self, repository: Repository, land: Callable[[Lander], Awaitable[LandingResult]]
+        self, repository: Repository, branch: bytes, land: Callable[[Lander], Awaitable[LandingResult]]
     ) -> LandingResult:
-        lander = Lander(repository, Mainline(self._resources.runtime.limits), self._resources)
+        lander = Lander(repository, Mainline(self._resources.runtime.limits), self._resources, branch)
         result = await lander.result_of(partial(land, lander))
         if isinstance(result, RavennaError):
             raise result

@@ -69,7 +69,7 @@ class QueueDriver:
         self._suspects = {entry_id for entry_id in self._suspects if entry_id in snapshot.queue.entries}
         if unbuilt and unbuilt[0].id in self._suspects:
             del unbuilt[1:]
-        lander = Lander(repository, self._mainline, self._resources)
+        lander = Lander(repository, self._mainline, self._resources, self._branch)
         builds = []
         is_committed = False
         try:

@@ -41,7 +41,7 @@ class JoiningBatch:
         self._branch = branch
         self._pipeline = resources.pipeline
         self._limits = resources.runtime.limits
-        self._lander = Lander(repository, mainline, resources)
+        self._lander = Lander(repository, mainline, resources, branch)
 
         # The state moves at every await, so the starting point is noted here.
         state = repository.state

@@ -12,6 +12,7 @@ from ravenna.git.receive import Command
 from ravenna.git.refnames import BRANCHES, CANDIDATES, TAGS, matches
 from ravenna.packs.read.local import PACK, LocalPack, PackSet
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.deleted_refs import is_bound
 from ravenna.refcas.state import State
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.state.repository import Repository
@@ -19,6 +20,7 @@ from ravenna.replica.write.authorize import Updates
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.path_rules.moves import MoveCheck
 from ravenna.replica.write.path_rules.pushed_file import GraphWithFile
+from ravenna.replica.write.request import origin_of
 from ravenna.runtime import Runtime
 
 _REPLACEMENTS = b"refs/replace/"  # Git shows what such a ref points to in place of any other object.
@@ -51,17 +53,56 @@ async def check_updates(
     first_error_type: type[PermissionDenied | LimitExceeded] | None = None
     with disk_errors("read its cache"), _objects_with(pack, repository, runtime) as objects:
         check = MoveCheck(caller.path_rules, caller.name, objects, runtime.limits)
+        origin = origin_of(caller, (), runtime.now_ms())
+        upstreams_max = runtime.limits.access.path_check_upstreams_max
+        if any(not command.old for command in updates.allowed):
+            await repository.refresh()  # for `check_creation`
         for command in updates.allowed:
             if command.old == command.new:
                 continue
             move = _describe(command, peeled, caller, repository.state)
             try:
                 await _check_is_of_commits(move, caller, objects)
-                await _check_move(move, check, repository, runtime.limits.access.path_check_upstreams_max)
+                await _check_move(move, check, repository, upstreams_max)
+                if not move.old:
+                    await check_creation(
+                        move.name, move.new, origin, check, objects, repository, upstreams_max
+                    )
             except (PermissionDenied, LimitExceeded) as error:
                 refusals[command.name] = str(error)
                 first_error_type = first_error_type or type(error)
     return updates.refuse(refusals, first_error_type or PermissionDenied)
+
+
+async def check_creation(
+    name: bytes,
+    new: bytes,
+    origin: pb.Origin,
+    check: MoveCheck,
+    objects: ObjectGraph,
+    repository: Repository,
+    upstreams_max: int,
+) -> None:
+    """Raise if a new ref replaces another's deleted one, and the token could not have moved that so.
+
+    Ref-CAS checks only that the ref is absent, which says nothing of its past. So refresh the state first.
+    """
+    state = repository.state
+    old = state.deleted_refs.tip_for(name, origin)
+    current = state.refs.targets.get(name)
+    if current and is_bound(origin, state.refs.creators.get(name, "")):  # Its deletion may be in flight.
+        old = current.peeled or current.oid
+    if not old or old == new or await objects.object_type(old) != COMMIT:  # It may have been purged.
+        return
+    move = _Move(
+        name, old, new, is_shared=name == state.header.head or _is_relied_on(name, state), is_own=False
+    )
+    try:
+        await _check_move(move, check, repository, upstreams_max)
+    except PermissionDenied as refusal:
+        raise PermissionDenied(
+            f"{refusal}; this ref was at {old.hex()[:12]}, so start from there or choose another name"
+        ) from None
 
 
 @contextmanager
@@ -83,9 +124,13 @@ def _describe(command: Command, peeled: Mapping[bytes, bytes], caller: Caller, s
     if current and current.oid == old and current.peeled:
         old = current.peeled
     is_creator = state.refs.creators.get(name) == caller.id
-    is_relied_on = name.startswith(TAGS) or any(matches(rule.pattern, name) for rule in _protections(state))
-    is_shared = bool(old) and (name == state.header.head or (is_relied_on and not is_creator))
+    is_shared = bool(old) and (name == state.header.head or (_is_relied_on(name, state) and not is_creator))
     return _Move(name, old, peeled.get(new, new), is_shared, is_own=is_creator or bool(caller.refs))
+
+
+def _is_relied_on(name: bytes, state: State) -> bool:
+    """Whether a ref is a tag, or is protected."""
+    return name.startswith(TAGS) or any(matches(rule.pattern, name) for rule in _protections(state))
 
 
 async def _check_is_of_commits(move: _Move, caller: Caller, objects: ObjectGraph) -> None:
