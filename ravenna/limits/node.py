@@ -44,7 +44,8 @@ class HttpLimits:
     crowded_idle_seconds: float = 5.0
     # While others wait, a connection that is older than this is closed after its next response.
     crowded_turn_seconds: float = 5.0
-    # The open connections of the gRPC port, and its open calls. Further ones are refused.
+    # The open connections of the gRPC port, and its open calls. Further ones are refused. If the first is
+    # lowered, unused connections are closed after `crowded_idle_seconds`.
     grpc_connections_max: int = 16_384
     grpc_calls_max: int = 16_384
     # The connections accepted in one turn of the event loop. The rest wait for the next.

@@ -20,7 +20,7 @@ from ravenna.errors import (
     Throttled,
     error_for_user,
 )
-from ravenna.limits import Limits
+from ravenna.limits import HttpLimits, Limits
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.link_server import LinkServer
@@ -102,13 +102,18 @@ class GrpcServer:
 
 def _server_options(limits: Limits) -> list[tuple[str, int]]:
     idle_ms = int(limits.http.client_idle_seconds * 1000)
+    # gRPC refuses a connection for which it has no room, and does not tell us. So where the open-file limit
+    # has lowered that room, unused connections always give way as soon as those of a crowded HTTP port do.
+    unused_ms = idle_ms
+    if limits.http.grpc_connections_max < HttpLimits.grpc_connections_max:
+        unused_ms = min(idle_ms, int(limits.http.crowded_idle_seconds * 1000))
     request_bytes_max = max(limits.api.api_request_bytes_max, limits.api.commit_request_bytes_max)
     return [
         ("grpc.so_reuseport", 0),  # Otherwise a second server would silently share a busy port.
         ("grpc.max_receive_message_length", request_bytes_max),
         ("grpc.keepalive_time_ms", idle_ms),
-        ("grpc.max_connection_idle_ms", idle_ms),
-        ("grpc.server_handshake_timeout_ms", idle_ms),
+        ("grpc.max_connection_idle_ms", unused_ms),
+        ("grpc.server_handshake_timeout_ms", unused_ms),
         ("grpc.max_allowed_incoming_connections", limits.http.grpc_connections_max),
         ("grpc.max_concurrent_streams", limits.http.grpc_calls_max // 4),
         ("grpc.http2.max_pings_without_data", 0),

@@ -12,7 +12,10 @@ import errno
 import logging
 import socket
 import ssl
+import struct
+import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from ravenna.errors import DeadlineExceeded
 from ravenna.limits import Limits
@@ -28,6 +31,8 @@ Handler = Callable[[Exchange], Awaitable[None]]
 
 _TICK_SECONDS = 0.25  # how late a deadline may be noticed
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+# The start of Linux's `struct tcp_info`, up to the milliseconds for which the client has been silent.
+_TCP_INFO_SILENCE = struct.Struct("52xI")
 
 
 class _ClientSocket(socket.socket):
@@ -40,6 +45,20 @@ class _ClientSocket(socket.socket):
     __slots__ = ()
     family = socket.SocketType.family  # type: ignore[assignment]
     type = socket.SocketType.type  # type: ignore[assignment]
+
+
+def _seconds_unused(client: socket.socket) -> float:
+    """Return how long a connection has been open with nothing sent. Zero if it has sent, or off Linux."""
+    if sys.platform != "linux":
+        return 0
+    with suppress(OSError):
+        try:
+            client.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            info = client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO_SILENCE.size)
+            silence_ms: int = _TCP_INFO_SILENCE.unpack(info)[0]
+            return silence_ms / 1000
+    return 0
 
 
 class HttpServer:
@@ -73,6 +92,7 @@ class HttpServer:
         self._tasks: dict[Connection, asyncio.Task[None]] = {}
         self._in_handshake: set[Connection] = set()
         self._accepting = False
+        self._has_backlog = False  # from when the server is full, until the kernel's queue is next empty
         self._ticked_at = self._loop.time()
         self._out_of_resources = False  # so that one shortage is logged once
         if hasattr(socket, "TCP_USER_TIMEOUT"):
@@ -153,6 +173,7 @@ class HttpServer:
         room = limits.connections_max - len(self._tasks)
         if room <= 0:  # The event loop calls this only when a connection waits.
             self._state.crowded = True
+            self._has_backlog = True
             self._pause_accepting()
             return
         for _ in range(min(room, limits.accepts_per_turn_max)):
@@ -161,6 +182,7 @@ class HttpServer:
                 descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
             except BlockingIOError:
                 self._out_of_resources = False
+                self._has_backlog = False
                 return
             except OSError as error:
                 if error.errno not in _OUT_OF_RESOURCES:
@@ -172,6 +194,10 @@ class HttpServer:
                 self._pause_accepting()
                 return
             client = _ClientSocket(self._family, socket.SOCK_STREAM, 0, descriptor)
+            # Its time in the queue counts. Otherwise each roomful of idle ones would add as long again.
+            if self._has_backlog and _seconds_unused(client) > limits.crowded_anonymous_seconds:
+                client.close()
+                continue
             connection = Connection(self._state)
             self._tasks[connection] = self._loop.create_task(self._serve(connection, client))
 
