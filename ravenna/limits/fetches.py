@@ -63,7 +63,8 @@ class ObjectReadLimits:
     recent_packs_bytes_max: int = 16 * MIB
     # The memory that stands in for the cache while the disk is full. A read that needs more fails.
     full_disk_memory_bytes_max: int = 256 * MIB
-    # How much of the cached files that a job uses is checked for rot first, and the same for a run of C git.
+    # How much of the cached packs that a job uses is checked for rot first, and the same for a run of C git.
+    # Of indexes that are larger than the first, a search checks only the rows that it reads.
     job_rot_check_bytes_max: int = 2 * MIB
     git_rot_check_bytes_max: int = 32 * MIB
 

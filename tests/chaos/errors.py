@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-KILL, PAUSE, CUT_OFF = "kill", "pause", "cut off"
+KILL, PAUSE, CUT_OFF, FLIP = "kill", "pause", "cut off", "flip a bit"
 OVERLOAD = "overload"  # Other work takes the machine's CPU, so that any node may seem silent.
 
 # The codes of errors that are not the API's.
@@ -45,9 +45,11 @@ def explains(fault, error):
     if error.end < fault.start or error.start > fault.end + AFTERMATH_SECONDS:
         return False
     if error.code == "aborted":  # The job's lease has run out, and another compactor has taken over.
-        return error.operation in _COMPACTORS_WORK
+        return error.operation in _COMPACTORS_WORK and fault.kind != FLIP
     if fault.kind == OVERLOAD:
         return error.code in {*_TRANSIENT, CUT_SHORT, NODE_MISSED}
+    if fault.kind == FLIP:  # The damage may show only once a response has begun.
+        return error.code in {"unavailable", CUT_SHORT}
     if fault.role == "frontend":
         codes = {*_TRANSIENT, CUT_SHORT, DISCONNECTED} if fault.kind == KILL else {*_TRANSIENT, CUT_SHORT}
         return error.frontend == fault.victim and error.code in codes

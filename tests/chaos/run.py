@@ -14,9 +14,10 @@ import psutil
 
 from tests.chaos import errors, history
 from tests.chaos.clients import NAME, Clients
-from tests.chaos.errors import CUT_OFF, KILL, OVERLOAD, PAUSE, ClientError, Fault
+from tests.chaos.errors import CUT_OFF, FLIP, KILL, OVERLOAD, PAUSE, ClientError, Fault
 from tests.chaos.ledger import Ledger
 from tests.chaos.workflows import Forker, GatedQueue, Lander, Purger
+from tests.support.bit_rot import flip_a_bit
 from tests.support.cluster import ROLES, Cluster
 from tests.support.network import Network
 from tests.support.server import until
@@ -107,7 +108,8 @@ class _Chaos:
         steps = []
         for kind, count in counts.items():
             indexes = range(count) if everyone else [None]
-            steps += [(kind, index, fault) for index in indexes for fault in (KILL, PAUSE, CUT_OFF)]
+            faults = [KILL, PAUSE, CUT_OFF, FLIP] if kind == "replica" else [KILL, PAUSE, CUT_OFF]
+            steps += [(kind, index, fault) for index in indexes for fault in faults]
         return self._rng.sample(steps, len(steps))
 
     def harm(self, kind, index, fault):
@@ -147,6 +149,11 @@ class _Chaos:
             victim.kill()
             yield
             victim.start()
+        elif fault == FLIP:
+            # Merges soon replace the newest files, so each file is hit and not just one.
+            for path in victim.files("cache/*/packs/*") + victim.files("cache/*/responses/*"):
+                flip_a_bit([path], self._rng)
+            yield
         elif fault == CUT_OFF:
             with self._network.cut_off(victim.process.pid):
                 yield

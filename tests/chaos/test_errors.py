@@ -5,6 +5,7 @@ import pytest
 from tests.chaos.errors import (
     CUT_SHORT,
     DISCONNECTED,
+    FLIP,
     KILL,
     OVERLOAD,
     PAUSE,
@@ -28,6 +29,7 @@ from tests.chaos.errors import (
         ((KILL, "compactor", "other"), "push", "unavailable", False),
         ((PAUSE, "etcd", ""), "land", "unknown", True),
         ((PAUSE, "etcd", ""), "land", "not_found", False),
+        ((FLIP, "replica", "other"), "clone", "data_loss", False),
         ((OVERLOAD, "", ""), "fork", "deadline_exceeded", True),
         ((OVERLOAD, "", ""), "fork", "internal", False),
     ],

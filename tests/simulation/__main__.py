@@ -8,7 +8,7 @@ import time
 import traceback
 
 from tests.simulation.erasing import ErasingWorld
-from tests.simulation.lifecycle import LifecycleWorld, QueueLifecycleWorld
+from tests.simulation.lifecycle import LifecycleWorld, QueueLifecycleWorld, RottingWorld
 from tests.simulation.queueing import QueueWorld
 from tests.simulation.world import Totals, World, simulate
 from tests.support.tables import print_calls, print_table
@@ -19,6 +19,7 @@ WORLDS = {
     QueueWorld: "a merge queue",
     LifecycleWorld: "pushes with forks, renames and purges",
     QueueLifecycleWorld: "a merge queue with fetches, forks, renames and purges",
+    RottingWorld: "flipped bits in caches",
 }
 
 

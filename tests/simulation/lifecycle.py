@@ -1,4 +1,4 @@
-"""Worlds in which the repository is also forked, renamed and purged.
+"""Worlds in which the repository is also forked, renamed and purged, and bits flip in the replicas' caches.
 
 They add three promises. "forked": a fork has the refs of one moment of its source, all that they reach, and
 nothing else. "named": a name leads to the repository only while its log has that name. "erased": once a purge
@@ -17,6 +17,7 @@ from tests.simulation.packfiles import read_objects, read_stored
 from tests.simulation.queueing import QueueWorld
 from tests.simulation.truth import require
 from tests.simulation.world import ID, World
+from tests.support.bit_rot import flip_a_bit
 from tests.support.site import CALLER, NAME
 
 OTHER_NAME = "test/renamed"
@@ -27,6 +28,7 @@ class Lifecycle:
     """The added actors, for any `World`."""
 
     inexcusable_codes = ("data_loss", "internal")  # No fault harms a store, or excuses a bug.
+    flips_bits = False
 
     def __init__(self, seed, folder):
         super().__init__(seed, folder)
@@ -36,7 +38,8 @@ class Lifecycle:
 
     def actors(self):
         """Add these actors to the world's own."""
-        return [*super().actors(), (self.fork, 8), (self.rename, 20), (self.purge, 6)]
+        added = [(self.fork, 8), (self.rename, 20), (self.purge, 6)]
+        return [*super().actors(), *added, *[(self.flip, 1)] * self.flips_bits]
 
     def observe(self, operation, args, result):
         """Check the names and the erased objects too."""
@@ -135,6 +138,12 @@ class Lifecycle:
             self.erased.add(oid)
             truth.changes["erased"] += 1
 
+    async def flip(self):
+        """Flip a bit in some file of a replica's cache."""
+        folder = self.nodes["replica", self.rng.randrange(2)].folder
+        files = [path for path in folder.glob("*/*") if path.is_file() and path.parent.name != "scratch"]
+        self.chaos.counts["flipped bit"] += flip_a_bit(files, self.rng)
+
     async def calm_down(self):
         """Put the name back too, which a stalled request may have changed."""
         await super().calm_down()
@@ -173,3 +182,10 @@ class QueueLifecycleWorld(Lifecycle, QueueWorld):
         """Fetch main, as a client that has one of its earlier commits or none."""
         have = self.rng.choice([None, *self.truth.tips])
         await self.fetch(self.truth.tip, have, through_git=self.rng.random() < 0.3)
+
+
+class RottingWorld(LifecycleWorld):
+    """The same as its base, while bits flip. A client may be refused, but never gets wrong bytes."""
+
+    flags = " --rotting"
+    flips_bits = True

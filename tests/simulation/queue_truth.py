@@ -15,7 +15,7 @@ from tests.simulation.packfiles import read_objects
 from tests.simulation.truth import Broken, Truth, require
 
 MAIN = b"refs/heads/main"
-CLOCK_SKEW_MS = 10_000  # the most by which two nodes' clocks differ
+CLOCK_SKEW_MS = 5_000  # the most by which a node's clock is off
 
 
 class Said(NamedTuple):
@@ -44,6 +44,7 @@ class QueueTruth(Truth):
 
     def __init__(self, repository_id, now_ms):
         super().__init__(repository_id, now_ms)
+        self._now_ms = now_ms
         # The actors say what they do here.
         self.files_of_change = {}  # by label: the oid of each file that it adds, by name
         self.flaked = set()  # the commits that a check has failed though they are sound
@@ -123,7 +124,7 @@ class QueueTruth(Truth):
             require(arrived.keys() <= ended, "once: a change has landed with no entry's result")
         for result in change.results:
             require(result.entry.id in self.waiting, "once: an entry has ended twice")
-            self._check_result(result, arrived, time_ms)
+            self._check_result(result, arrived)
             del self.waiting[result.entry.id]
             self.results[result.entry.id] = result
 
@@ -160,7 +161,7 @@ class QueueTruth(Truth):
         require(broken_files(expected) <= self._untested, "tested: a broken change has passed the gate")
         return arrived
 
-    def _check_result(self, result, arrived, time_ms):
+    def _check_result(self, result, arrived):
         """Check that an entry ends as it says, and may end so."""
         ending = result.ending
         entry = self.waiting[result.entry.id]
@@ -184,7 +185,7 @@ class QueueTruth(Truth):
         elif sort == "unchanged":
             require(label in self.landed, f"truthful: main lacks {label}")
         elif sort == "timed_out":
-            self._check_timeout(label, ending.reason.split()[2], time_ms)
+            self._check_timeout(label, ending.reason.split()[2])
         elif sort == "refused":
             self._check_blame(label, ending)
         else:
@@ -198,7 +199,8 @@ class QueueTruth(Truth):
         revoked_version = self.revoked_at.get(entry.origin.token_id, seen_version)
         require(revoked_version >= seen_version, "obedient: a revoked token's change has landed")
 
-    def _check_timeout(self, label, check, time_ms):
+    def _check_timeout(self, label, check):
+        """Check by the true time that some node's clock can have seen the timeout pass."""
         require(check in self.rule.required_checks, f"truthful: {check} is not required")
         silences_ms = []
         for commit, version, published_ms in self.candidates.values():
@@ -206,7 +208,8 @@ class QueueTruth(Truth):
             is_undecided = said.state == pb.Status.PENDING or said.version < version
             # A change that conflicts with one ahead of it is in no commit, and shares that one's fate.
             if is_undecided and self.files_of_change[label].keys() & self.files(commit).keys():
-                silences_ms.append(time_ms - max(said.time_ms, published_ms))
+                silent_since_ms = said.time_ms if said.version > version else published_ms
+                silences_ms.append(self._now_ms() - silent_since_ms)
         least_ms = self.rule.check_timeout_seconds * 1000 - CLOCK_SKEW_MS
         require(max(silences_ms, default=0) >= least_ms, f"truthful: {check} has not timed out for {label}")
 

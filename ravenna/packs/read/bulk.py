@@ -14,6 +14,7 @@ from ravenna.packs.read import local
 from ravenna.packs.read.local import INDEX, KINDS, LocalPack, ObjectSources
 from ravenna.packs.read.locator import Locator
 from ravenna.packs.read.reader import ObjectReader
+from ravenna.packs.store import checked
 from ravenna.packs.store.stored import PARTS, retry_if_repacked, search_batches
 from ravenna.proto import records_pb2 as pb
 
@@ -133,7 +134,8 @@ class StoredObjects:
 
         async def pin(packs: Iterable[pb.Pack]) -> list[LocalPack]:
             unique = list({pack.name: pack for pack in packs}.values())
-            return await pins.enter_async_context(self._cache.pinned(self._follower.id, unique, PARTS))
+            guarded = checked.guarded(self._cache, self._follower.id, unique, PARTS)
+            return await pins.enter_async_context(guarded)
 
         places, listed = await self._find(oids)
         needed = [place.pack for place in places.values()]
@@ -180,12 +182,8 @@ class StoredObjects:
         job: Callable[[list[LocalPack]], T],
     ) -> T:
         """Run a search for oids with these first bytes in the packs' indexes, in a thread."""
-        format = self._locator.format
-        async with self._cache.searchable(
-            self._follower.id, packs, parts, lambda _: first_bytes, format
-        ) as local_packs:
-            with disk_errors("read its cache"):
-                return await self._runtime.threads.run(job, local_packs)
+        rows = checked.SoughtRows(lambda _: first_bytes, self._locator.format)
+        return await checked.search(self._cache, self._follower.id, packs, parts, job, rows)
 
     async def _search(self, oids: set[bytes], packs: Sequence[pb.Pack]) -> dict[bytes, ListedCopy]:
         """Search the indexes of these packs, the trusted ones first, until every object is found."""

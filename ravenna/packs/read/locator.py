@@ -11,9 +11,11 @@ eviction needs to tell no one.
 
 import asyncio
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
 
-from ravenna.errors import disk_errors
+from ravenna.errors import RavennaError
 from ravenna.git.entries import BadEntry
 from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.git.packindex import PackIndex, ReverseIndex, Section
@@ -21,10 +23,12 @@ from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF
 from ravenna.packs.read import compiled_reads
 from ravenna.packs.read.local import INDEX, KINDS, LocalPack
 from ravenna.packs.read.ranges import ListedPack, RangeReader
-from ravenna.packs.store.index_rows import all_first_bytes
+from ravenna.packs.store import checked
 from ravenna.packs.store.stored import DamagedPack, search_batches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
+
+T = TypeVar("T")
 
 _INDEXED_PER_COPY = 64  # Indexing this many objects costs about as much as one copy with no reverse index.
 _LOADED_AT_ONCE_OBJECTS_MAX = 65_536  # The sections of a larger pack are loaded one by one.
@@ -47,6 +51,20 @@ class Location:
         self.rank = RANK_OF[kinds_byte]
 
 
+@dataclass
+class _Load:
+    """One read of some sections, for which other requests may wait."""
+
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    failure: RavennaError | None = None
+
+    async def wait(self) -> None:
+        """Wait for its end. A failure is shared, or else the waiters would sit out an outage one by one."""
+        await self.ended.wait()
+        if self.failure:
+            raise self.failure
+
+
 class Locator:
     """Finds the objects of one repository.
 
@@ -60,8 +78,8 @@ class Locator:
         # Objects that belong together mostly lie together, so the last hit comes first.
         self._packs: list[ListedPack] = []
         self._version = 0  # of the state that `_packs` was taken from
-        # The sections that are being read, by pack and number. The event is set when that has ended.
-        self._loads: dict[tuple[ListedPack, int], asyncio.Event] = {}
+        # The sections that are being read, by pack and number.
+        self._loads: dict[tuple[ListedPack, int], _Load] = {}
 
     @property
     def format(self) -> ObjectFormat:
@@ -145,7 +163,7 @@ class Locator:
                 later = filter(location.offset.__lt__, PackIndex(index, format).offsets())
                 return min(later, default=pack.pack_bytes - format.oid_bytes)
 
-        return await self.ranges.cache.read(self.follower.id, [pack], (INDEX,), search)
+        return await checked.search(self.ranges.cache, self.follower.id, [pack], (INDEX,), search)
 
     async def maybe_load_reverse_index(self, listed: ListedPack) -> None:
         """Count an entry that is copied out of a pack with no `ReverseIndex` at hand.
@@ -161,18 +179,11 @@ class Locator:
             return
         listed.copied = 0
 
-        def load(local: LocalPack) -> ReverseIndex:
-            with local.open(INDEX) as index:
+        def load(local: list[LocalPack]) -> ReverseIndex:
+            with local[0].open(INDEX) as index:
                 return ReverseIndex(PackIndex(index, format), pack.pack_bytes, format)
 
-        async with ranges.cache.searchable(self.follower.id, [pack], (INDEX,), all_first_bytes, format) as [
-            local
-        ]:
-            with disk_errors("read its cache"):
-                if local.in_memory:
-                    reverse_index = load(local)
-                else:
-                    reverse_index = await ranges.runtime.threads.run(load, local)
+        reverse_index = await self._read_indexes([pack], (INDEX,), load)
         listed.reverse_index = weakref.ref(reverse_index)
         ranges.sections.put(reverse_index, reverse_index, size_bytes)
 
@@ -215,63 +226,55 @@ class Locator:
     async def _load(self, listed_packs: list[ListedPack], first_byte: int) -> list[Section]:
         """Each pack's section for oids that start with this byte, in the order of the packs."""
         found: dict[ListedPack, Section] = {}  # It keeps each alive, even if the cache drops it at once.
-        packs = [listed.pack for listed in listed_packs]
-        by_name = {listed.pack.name: listed for listed in listed_packs}
-
-        def first_bytes(pack: pb.Pack) -> Iterator[int]:
-            listed = by_name[pack.name]
-            for number in _sections_to_read(listed, first_byte):
-                yield from range(number << listed.shift, (number + 1) << listed.shift)
-
-        pinned = self.ranges.cache.searchable(
-            self.follower.id, packs, (INDEX, KINDS), first_bytes, self.format
-        )
-        async with pinned as local_packs:
-            lacking = dict(zip(listed_packs, local_packs, strict=True))
-            while lacking:
-                # Requests that arrive together lack the same sections, so another may have loaded one by
-                # now, or be at it. With one lock for all, each request would wait a turn for each before it.
-                running = None
-                for listed in list(lacking):
-                    number = first_byte >> listed.shift
-                    if section := listed.sections[number]():
-                        found[listed] = section
-                        del lacking[listed]
-                    else:
-                        running = running or self._loads.get((listed, number))
-                if running:
-                    await running.wait()
-                elif lacking:
-                    found |= await self._read_and_cache(lacking, first_byte)
-                    break
+        lacking = list(listed_packs)
+        while lacking:
+            # Requests that arrive together lack the same sections, so another may have loaded one by now,
+            # or be at it. With one lock for all, each request would wait a turn for each before it.
+            running = None
+            for listed in lacking:
+                number = first_byte >> listed.shift
+                if section := listed.sections[number]():
+                    found[listed] = section
+                else:
+                    running = running or self._loads.get((listed, number))
+            lacking = [listed for listed in lacking if listed not in found]
+            if running:
+                await running.wait()
+            elif lacking:
+                found |= await self._read_and_cache(lacking, first_byte)
+                break
         return [found[listed] for listed in listed_packs]
 
-    async def _read_and_cache(
-        self, packs: dict[ListedPack, LocalPack], first_byte: int
-    ) -> dict[ListedPack, Section]:
+    async def _read_and_cache(self, packs: list[ListedPack], first_byte: int) -> dict[ListedPack, Section]:
         """Read each pack's section for this first byte, and those that are worth reading with it."""
         format = self.format
         numbers = {listed: _sections_to_read(listed, first_byte) for listed in packs}
+        by_name = {listed.pack.name: listed for listed in packs}
 
-        def read() -> dict[ListedPack, dict[int, Section]]:
+        def first_bytes(pack: pb.Pack) -> Iterator[int]:
+            listed = by_name[pack.name]
+            for number in numbers[listed]:
+                yield from range(number << listed.shift, (number + 1) << listed.shift)
+
+        def read(local_packs: list[LocalPack]) -> dict[ListedPack, dict[int, Section]]:
             return {
                 listed: _read_sections(local, numbers[listed], listed.shift, format)
-                for listed, local in packs.items()
+                for listed, local in zip(packs, local_packs, strict=True)
             }
 
         keys = [(listed, number) for listed in packs for number in numbers[listed]]
-        ended = asyncio.Event()
-        self._loads.update(dict.fromkeys(keys, ended))
+        load = _Load()
+        self._loads.update(dict.fromkeys(keys, load))
         try:
-            with disk_errors("read its cache"):
-                if all(local.in_memory for local in packs.values()):
-                    loaded = read()
-                else:
-                    loaded = await self.ranges.runtime.threads.run(read)
+            rows = checked.SoughtRows(first_bytes, format)
+            loaded = await self._read_indexes([listed.pack for listed in packs], (INDEX, KINDS), read, rows)
+        except RavennaError as error:
+            load.failure = error
+            raise
         finally:
             for key in keys:
                 self._loads.pop(key, None)
-            ended.set()
+            load.ended.set()
 
         for listed, sections in loaded.items():
             listed.searched = True
@@ -279,6 +282,21 @@ class Locator:
                 listed.sections[number] = weakref.ref(section)
                 self.ranges.sections.put(section, section, section.size_bytes)
         return {listed: sections[first_byte >> listed.shift] for listed, sections in loaded.items()}
+
+    async def _read_indexes(
+        self,
+        packs: list[pb.Pack],
+        parts: Sequence[str],
+        job: Callable[[list[LocalPack]], T],
+        rows: checked.SoughtRows | None = None,
+    ) -> T:
+        """Run a job on these parts of the packs. Those in memory are small, and not worth a thread."""
+        cache = self.ranges.cache
+        repository_id = self.follower.id
+        if all(cache.in_memory(repository_id, pack.name) for pack in packs):
+            async with cache.pinned(repository_id, packs, parts) as local_packs:
+                return job(local_packs)
+        return await checked.search(cache, repository_id, packs, parts, job, rows)
 
 
 def _sections_to_read(listed: ListedPack, first_byte: int) -> Sequence[int]:

@@ -5,7 +5,8 @@ The cache is never synced, and may be wiped or damaged at any time, so a file pr
 Trust. A file is given to a job only after this process has checked it against the manifest's checksum, and
 only while its *stamp* (size, inode and time) is the same as then. `peek`, `source_of` and `read_range` are
 the exceptions: they check nothing, and their caller checks each entry that it reads. A file can also rot with
-no change of stamp (`rot.py`), so small ones are checked at each use, and the others after a job has failed.
+no change of stamp (`rot.py`), so all of a job's files are checked after it has failed. `checked.py` is for
+the jobs that rot would not fail.
 
 Eviction. The least recently used files go when the cache is over its size. A file is *pinned* while a job
 uses it, and then stays, even if that keeps the cache over its size.
@@ -25,25 +26,23 @@ import asyncio
 import os
 import shutil
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import AsyncIterator, Callable, Container, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Container, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, DiskFull, RavennaError, disk_errors
-from ravenna.git.hashes import ObjectFormat
-from ravenna.packs.read.local import KINDS, PACK, LocalPack
+from ravenna.packs.read.local import PACK, LocalPack
 from ravenna.packs.store.descriptors import OpenFile
-from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of, stamps
+from ravenna.packs.store.file_stamps import Stamp, any_replaced, oldest_first, stamp, stamp_of, stamps_by_path
 from ravenna.packs.store.index_rows import RowChecker
-from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files, within_budget
+from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files
+from ravenna.packs.store.scratch import Scratch
 from ravenna.packs.store.stored import PARTS, BlobPart, NewPack, PackStore, blob_part, file_chunks
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
-
-T = TypeVar("T")
 
 _NO_INODE = 0  # in the stamp of a file that must be checked again
 
@@ -54,9 +53,9 @@ class PackCache:
     def __init__(self, directory: Path, store: PackStore, runtime: Runtime) -> None:
         self.directory = directory.absolute()
         self._packs_directory = f"{directory.absolute()}/packs"
-        self._scratch_directory = f"{directory.absolute()}/scratch"
+        self.scratch = Scratch(self.directory / "scratch", runtime)
         self._store = store
-        self._runtime = runtime
+        self.runtime = runtime
 
         # The stamp that each file had when it was checked, by path, least recently used first. It is not an
         # `LruCache`, since eviction must pass over pinned and busy files.
@@ -65,8 +64,7 @@ class PackCache:
         self._used_bytes = 0  # by those files, and by the others that `count_external_bytes` has counted
         self._pins: Counter[str] = Counter()  # how many jobs are using each path
         self._busy: dict[str, asyncio.Task[None]] = {}  # the task that is at work on each path
-        self._rows = RowChecker()
-        self._removals: set[asyncio.Task[None]] = set()
+        self.rows = RowChecker()
         # The repository's id and the version of each view, by its directory. A view has links to these files.
         self.views: dict[Path, tuple[str, int]] = {}
 
@@ -80,97 +78,14 @@ class PackCache:
         """Empty the scratch directory, and take over the files that an earlier process left."""
 
         def scan() -> list[tuple[str, Stamp]]:
-            shutil.rmtree(self._scratch_directory, ignore_errors=True)
+            shutil.rmtree(self.scratch.folder, ignore_errors=True)
             return oldest_first(self._packs_directory)
 
         with disk_errors("open its cache"):
-            for path, seen in await self._runtime.threads.run(scan):
+            for path, seen in await self.runtime.threads.run(scan):
                 self._record(path, seen)
         self.require_recheck()  # A power cut may have torn any of them.
         self._shrink()
-
-    def scratch_path(self) -> Path:
-        """A new path beside the cached files. Its user makes its parent, and removes it afterwards."""
-        return Path(self._scratch_directory, self._runtime.new_id())
-
-    def remove_scratch(self, path: Path) -> None:
-        """Remove a scratch directory, and all in it, in the background."""
-        self.remove_in_background(partial(shutil.rmtree, path, ignore_errors=True))
-
-    def remove_in_background(self, removal: Callable[[], None]) -> None:
-        """Run a job that deletes files beside the cached ones, in a thread."""
-
-        async def remove() -> None:
-            await self._runtime.threads.run(removal)
-
-        self._track_removal(self._runtime.tasks.spawn(remove()))
-
-    async def finish_removals(self) -> None:
-        """Wait until the files that have been dropped so far are off the disk."""
-        if self._removals:
-            await asyncio.wait(self._removals)
-
-    def _track_removal(self, task: asyncio.Task[None]) -> None:
-        self._removals.add(task)
-        task.add_done_callback(self._removals.remove)
-
-    @asynccontextmanager
-    async def scratch_directory(self) -> AsyncIterator[Path]:
-        """Provide an empty directory, which is removed when the block ends."""
-        directory = self.scratch_path()
-        try:
-            with disk_errors("write to its cache"):
-                await self._runtime.run_to_completion(lambda: directory.mkdir(parents=True))
-            yield directory
-        finally:
-            self.remove_scratch(directory)
-
-    async def read(
-        self,
-        repository_id: str,
-        packs: Sequence[pb.Pack],
-        parts: Sequence[str],
-        job: Callable[[list[LocalPack]], T],
-    ) -> T:
-        """Run a job on these parts of the packs, in a thread."""
-        async with self.pinned(repository_id, packs, parts) as local:
-            with disk_errors("read its cache"):
-                return await self._runtime.threads.run(job, local)
-
-    @asynccontextmanager
-    async def searchable(
-        self,
-        repository_id: str,
-        packs: Sequence[pb.Pack],
-        parts: Sequence[str],
-        first_bytes: Callable[[pb.Pack], Iterable[int]],
-        format: ObjectFormat,
-    ) -> AsyncIterator[list[LocalPack]]:
-        """Like `pinned`, for indexes in which only oids with some `first_bytes` are sought.
-
-        Those rows are checked for rot, however large the indexes are.
-        """
-
-        def check(on_disk: list[tuple[pb.Pack, LocalPack]]) -> None:
-            for pack, local in on_disk:
-                self._rows.check(pack, local, set(first_bytes(pack)), format, with_kinds=KINDS in parts)
-
-        async with self.pinned(repository_id, packs, parts) as local_packs:
-            on_disk = [
-                (pack, local) for pack, local in zip(packs, local_packs, strict=True) if not local.in_memory
-            ]
-            size_bytes = sum(pack.index_bytes + pack.objects for pack, _ in on_disk)
-            # Within its budget, `pinned` has just checked every byte.
-            if size_bytes > self._runtime.limits.objects.job_rot_check_bytes_max:
-                try:
-                    with disk_errors("read its cache"):
-                        await self._runtime.threads.run(check, on_disk)
-                except CacheDamaged:
-                    for pack, _ in on_disk:
-                        self.require_recheck(repository_id, pack.name)
-                    async with self.pinned(repository_id, packs, parts):
-                        pass  # That has replaced the damaged files.
-            yield local_packs
 
     @asynccontextmanager
     async def pinned(
@@ -209,11 +124,11 @@ class PackCache:
 
         async def read(wanted: BlobPart) -> None:
             data = await self._store.read_range(wanted, 0, wanted.length)
-            if not await self._runtime.threads.run(wanted.matches, [data]):
+            if not await self.runtime.threads.run(wanted.matches, [data]):
                 raise self._store.corrupt(wanted)
             parts_by_name[wanted.name][wanted.suffix] = data
 
-        await for_each(blob_parts, read, self._runtime.limits.objects.downloads_max)
+        await for_each(blob_parts, read, self.runtime.limits.objects.downloads_max)
         return [pack._replace(in_memory=pack.in_memory or parts_by_name[pack.name]) for pack in local]
 
     @asynccontextmanager
@@ -227,23 +142,25 @@ class PackCache:
         self._pins.update(wanted.keys())
         before = {path: self._files.get(path) for path in wanted}
         try:
+            opened = await self._stamps(wanted)
             lacking = []
-            with disk_errors("read its cache"):
-                seen, rotted = await self._runtime.threads.run(self._inspect, wanted) if wanted else ([], [])
-            self._distrust(rotted)
-            for path, current in zip(wanted, seen, strict=True):
+            for path, current in opened.items():
                 if current and current == self._files.get(path) and path not in self._busy:
                     self._files.move_to_end(path)
                 else:
                     lacking.append(path)
             if lacking:
-                at_once = self._runtime.limits.objects.downloads_max
+                at_once = self.runtime.limits.objects.downloads_max
                 await for_each(lacking, lambda path: self._obtain(path, wanted[path], before[path]), at_once)
+                opened |= await self._stamps(lacking)
             try:
                 yield list(wanted)
+            except CacheDamaged:
+                self._distrust(wanted)
+                raise
             except Exception as error:
-                if isinstance(error, DataLoss) or not isinstance(error, RavennaError):  # It may have met rot.
-                    self._distrust(wanted)
+                if isinstance(error, DataLoss) or not isinstance(error, RavennaError):
+                    await self._blame_rot(wanted, opened)
                 raise
         finally:
             for path in wanted:
@@ -252,16 +169,21 @@ class PackCache:
                     del self._pins[path]
             self._shrink()
 
-    def _inspect(self, wanted: dict[str, BlobPart]) -> tuple[list[Stamp | None], list[str]]:
-        """Return the stamp of each file, and the paths of the small ones that have rotted. Blocks."""
-        seen = stamps(wanted)
-        trusted = {
-            path: FileChecksum(part.length, part.crc32)
-            for (path, part), current in zip(wanted.items(), seen, strict=True)
-            if current and current == self._files.get(path)
-        }
-        bytes_max = self._runtime.limits.objects.job_rot_check_bytes_max
-        return seen, damaged_files(within_budget(trusted, bytes_max))
+    async def _stamps(self, paths: Collection[str]) -> dict[str, Stamp | None]:
+        with disk_errors("read its cache"):
+            return await self.runtime.threads.run(stamps_by_path, paths) if paths else {}
+
+    async def _blame_rot(self, wanted: dict[str, BlobPart], opened: dict[str, Stamp | None]) -> None:
+        """After a job has failed, raise `CacheDamaged` if a file that it used has rotted."""
+        checksums = {path: FileChecksum(part.length, part.crc32) for path, part in wanted.items()}
+
+        def has_rotted() -> bool:
+            # Another job may have met the damage first, and had the file replaced.
+            return bool(damaged_files(checksums)) or any_replaced(opened)
+
+        if wanted and await self.runtime.threads.run(has_rotted):
+            self._distrust(wanted)
+            raise CacheDamaged
 
     async def keep(self, repository_id: str, pack: pb.Pack, new: NewPack) -> None:
         """Take in a pack that was just uploaded, to spare its download. Any files of it are moved here."""
@@ -270,7 +192,7 @@ class PackCache:
         if in_memory:
             self._recent[stem] = in_memory
             self._recent_bytes += sum(map(len, in_memory.values()))
-            while self._recent_bytes > self._runtime.limits.objects.recent_packs_bytes_max:
+            while self._recent_bytes > self.runtime.limits.objects.recent_packs_bytes_max:
                 _, oldest = self._recent.popitem(last=False)
                 self._recent_bytes -= sum(map(len, oldest.values()))
             return
@@ -278,7 +200,7 @@ class PackCache:
         sources = {stem + part: path for part, path in new.parts.items() if isinstance(path, Path)}
 
         async def move() -> None:
-            moved = await self._runtime.threads.run(_move_all, sources)
+            moved = await self.runtime.threads.run(_move_all, sources)
             for path, seen in moved.items():
                 self._record(path, seen)
             self._shrink()
@@ -338,12 +260,12 @@ class PackCache:
             return file, file.read(start, length)
 
         try:
-            file, data = await self._runtime.threads.run(read, self._open_files.get(stem))
+            file, data = await self.runtime.threads.run(read, self._open_files.get(stem))
         except OSError:
             return None
         if self._files.get(path) is recorded:  # Otherwise the path may name another file by now.
             self._open_files[stem] = file
-            if len(self._open_files) > self._runtime.limits.objects.open_packs_max:
+            if len(self._open_files) > self.runtime.limits.objects.open_packs_max:
                 oldest = next(iter(self._open_files.values()))
                 self._close(oldest.path)
         return data if len(data) == length else None
@@ -410,10 +332,10 @@ class PackCache:
 
         async def release() -> None:
             # Closing a file that has been deleted frees its blocks, which can be slow.
-            await self._runtime.threads.run(files.clear)
+            await self.runtime.threads.run(files.clear)
 
         if files[0]:
-            self._runtime.tasks.spawn(release())
+            self.runtime.tasks.spawn(release())
 
     def _is_free(self, path: str) -> bool:
         return path not in self._pins and path not in self._busy
@@ -428,7 +350,7 @@ class PackCache:
                 for path in paths:
                     del self._busy[path]
 
-        task = self._runtime.tasks.spawn_shared(run())
+        task = self.runtime.tasks.spawn_shared(run())
         self._busy.update(dict.fromkeys(paths, task))
         return task
 
@@ -449,15 +371,15 @@ class PackCache:
     async def _fetch(self, path: str, wanted: BlobPart) -> None:
         """Check the file that is there, replace it unless it is good, and record its stamp."""
         with disk_errors("write to its cache"):
-            good = await self._runtime.threads.run(self._verify, path, wanted, self._files.get(path))
+            good = await self.runtime.threads.run(self._verify, path, wanted, self._files.get(path))
             if not good:
                 good = await self._replace(path, wanted)
         self._record(path, good)
 
     async def _replace(self, path: str, wanted: BlobPart) -> Stamp:
         """Write a part to a scratch file, from memory or the blob store, and move that into place."""
-        in_thread = self._runtime.threads.run
-        download = self.scratch_path()
+        in_thread = self.runtime.threads.run
+        download = self.scratch.new_path()
         try:
             recent = self._recent.get(path.removesuffix(wanted.suffix))
             if recent:
@@ -476,7 +398,7 @@ class PackCache:
             return seen
         # A download is to follow, and the whole cache may have been wiped.
         os.makedirs(self._packs_directory, exist_ok=True)
-        os.makedirs(self._scratch_directory, exist_ok=True)
+        os.makedirs(self.scratch.folder, exist_ok=True)
         return None
 
     def _record(self, path: str, seen: Stamp) -> None:
@@ -490,7 +412,7 @@ class PackCache:
 
     def _shrink(self) -> None:
         """Evict the least recently used files that are free, until the cache is within its size."""
-        self.evict(self._used_bytes - self._runtime.limits.objects.cache_bytes_max)
+        self.evict(self._used_bytes - self.runtime.limits.objects.cache_bytes_max)
 
     def evict(self, excess_bytes: int) -> None:
         """Evict so many bytes of the least recently used files, as far as they are free."""
@@ -507,18 +429,18 @@ class PackCache:
         """Forget these files at once, and delete them in the background."""
 
         async def unlink() -> None:
-            await self._runtime.threads.run(unlink_all, paths)
+            await self.runtime.threads.run(unlink_all, paths)
 
         for path in paths:
             self._close(path)
-            self._rows.forget(path)
+            self.rows.forget(path)
             self._used_bytes -= self._files.pop(path).size
             repository_id, _ = _owner_of(path)
             del self._by_repository[repository_id][path]
             if not self._by_repository[repository_id]:
                 del self._by_repository[repository_id]
         if paths:
-            self._track_removal(self._start(paths, unlink()))
+            self.scratch.track_removal(self._start(paths, unlink()))
 
 
 def _owner_of(path: str) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Tell by `stat` whether a cached file is still the one that was checked."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 
@@ -29,6 +29,16 @@ def stamp_of(status: os.stat_result) -> Stamp:
 def stamps(paths: Iterable[str]) -> list[Stamp | None]:
     """The `stamp` of each path, so that many take one trip to a thread. Blocks."""
     return [stamp(path) for path in paths]
+
+
+def stamps_by_path(paths: Iterable[str]) -> dict[str, Stamp | None]:
+    """Like `stamps`, as a mapping. Blocks."""
+    return {path: stamp(path) for path in paths}
+
+
+def any_replaced(earlier: Mapping[str, Stamp | None]) -> bool:
+    """Whether any of these paths now names another file, or one that has been written to. Blocks."""
+    return any(stamp(path) not in (None, seen) for path, seen in earlier.items())
 
 
 def oldest_first(directory: str) -> list[tuple[str, Stamp]]:

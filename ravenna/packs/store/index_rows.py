@@ -1,4 +1,4 @@
-"""Check the rows of a large cached index that a search is about to read.
+"""Check the rows of a large cached index that a search reads.
 
 A rotted row would hide an object, or give it another type, with no error. A large index cannot be read
 through for every search. So it is read through once, to note a checksum for each block, and a search then
@@ -10,15 +10,10 @@ from collections.abc import Iterable
 from ravenna.git.block_checksums import BLOCK_BYTES, BlockChecksums
 from ravenna.git.entries import Buffer
 from ravenna.git.hashes import ObjectFormat
-from ravenna.git.packindex import FANOUT_SLOTS, OIDS_AT, PackIndex
+from ravenna.git.packindex import OIDS_AT, PackIndex
 from ravenna.packs.read.local import INDEX, KINDS, LocalPack
 from ravenna.packs.store.rot import CacheDamaged, read_checksums
 from ravenna.proto import records_pb2 as pb
-
-
-def all_first_bytes(_: pb.Pack) -> range:
-    """The first bytes to check for a job that reads the whole of each index."""
-    return range(FANOUT_SLOTS)
 
 
 class RowChecker:

@@ -1,8 +1,8 @@
 """Find cached files that have *rotted*: whose bytes have changed, while their stamps have not.
 
 Only reading a file shows that. Where the reader is our own code, it checks each entry or block as it goes.
-But C git checks little, and nor do the jobs that map a whole file. So their files are read through
-before a use, as far as a budget allows, and all of them after a failure.
+But C git checks little, and nor do the jobs that map a whole file. So their indexes are read through
+before and after a use, their packs before it as far as a budget allows, and everything after a failure.
 """
 
 import logging
@@ -47,16 +47,17 @@ def read_checksums(path: str) -> tuple[BlockChecksums, int]:
     return builder.finish(), crc32
 
 
-def within_budget(files: Mapping[str, FileChecksum], bytes_max: int) -> dict[str, FileChecksum]:
-    """Choose the files to check with a budget of bytes, the smallest first.
+def within_budget(files: Mapping[str, FileChecksum], pack_bytes_max: int) -> dict[str, FileChecksum]:
+    """Choose the files to check: the smallest packs, up to so many bytes, and all that is not a pack.
 
-    Packs come last, since damage to their compressed entries seldom goes unnoticed by a reader.
+    Packs can be spared, since each entry's compressed data has a checksum that its reader checks.
     """
-    chosen = {}
-    for path in sorted(files, key=lambda path: (path.endswith(PACK), files[path].size_bytes)):
-        if files[path].size_bytes <= bytes_max:
-            bytes_max -= files[path].size_bytes
-            chosen[path] = files[path]
+    chosen = {path: file for path, file in files.items() if not path.endswith(PACK)}
+    for path in sorted(files.keys() - chosen.keys(), key=lambda path: (files[path].size_bytes, path)):
+        pack_bytes_max -= files[path].size_bytes
+        if pack_bytes_max < 0:
+            break
+        chosen[path] = files[path]
     return chosen
 
 

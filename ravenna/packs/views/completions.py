@@ -21,6 +21,7 @@ from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
 from ravenna.packs.read.local import LocalPack
 from ravenna.packs.repack.completing import complete_locally
+from ravenna.packs.store.checked import guarded
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.file_stamps import Stamp, stamps
 from ravenna.packs.store.rot import FileChecksum, file_checksums
@@ -122,8 +123,6 @@ class Completions:
             if name not in covered:
                 tier = pack.tier if name in self._seen else _NEW
                 groups[tier].append(pack)
-                # Rot in its index would be copied into the completion, where no check could find it.
-                self._cache.require_recheck(self._follower.id, name)
         if groups:
             # Bases are found soonest in complete packs, so those come first.
             needed = sorted((pack for pack in listed if pack.name not in covered), key=lambda pack: pack.thin)
@@ -138,22 +137,25 @@ class Completions:
         thin = [pack for pack in local if pack.name in names]
         others = [completion.pack for completion in reversed(self._kept)]
         others += [pack for pack in local if pack.name not in names]
-        directory = self._cache.scratch_path()
+        directory = self._cache.scratch.new_path()
         stem = str(directory / directory.name)  # The random name becomes the pack's name in views.
         arguments = (thin, others, stem, self._follower.state.header.object_format)
         in_thread = self._runtime.run_to_completion
+        is_small = sum(pack.objects for pack in group) <= self._runtime.limits.merge.view_thread_objects_max
         try:
             with disk_errors("write to its cache"):
                 await in_thread(lambda: directory.mkdir(parents=True))
-                if sum(pack.objects for pack in group) <= self._runtime.limits.merge.view_thread_objects_max:
-                    pack = await in_thread(complete_locally, *arguments)
-                else:
-                    pack = await helper.call(self._helpers, complete_locally, *arguments)
+                # Rot in their indexes would be copied into the completion, where no check could find it.
+                async with guarded(self._cache, self._follower.id, group, PARTS):
+                    if is_small:
+                        pack = await in_thread(complete_locally, *arguments)
+                    else:
+                        pack = await helper.call(self._helpers, complete_locally, *arguments)
                 paths = [pack.stem + part for part in PARTS]
                 files = dict(zip(paths, await in_thread(stamps, paths), strict=True))
                 checksums = await in_thread(file_checksums, paths)
         except BaseException as error:
-            self._cache.remove_scratch(directory)
+            self._cache.scratch.remove(directory)
             # The disk may be at fault, so the next try checks every file.
             if isinstance(error, Exception) and not isinstance(error, Unavailable):
                 self._drop_pending = True
@@ -173,4 +175,4 @@ class Completions:
     def _remove(self, completion: _Completion) -> None:
         self._kept.remove(completion)
         self._cache.count_external_bytes(-completion.size_bytes)
-        self._cache.remove_scratch(completion.directory)
+        self._cache.scratch.remove(completion.directory)

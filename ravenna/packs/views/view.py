@@ -6,9 +6,10 @@ eviction from the cache disturbs no git that is running in it. Thin packs are re
 (`completions.py`).
 
 C git checks little of what it reads, so from a rotted file it may fail, or succeed with a wrong result. So a
-view knows the checksum of each of its files. They are checked before each use as far as a budget
-allows, and all of them after git has failed or has made a pack. A damaged view is dropped, and the next is
-built from files that have been checked against the manifest, and downloaded again if need be.
+view knows the checksum of each of its files. Its indexes and accelerators are checked before and after
+each use, and its packs before it as far as a budget allows. All are checked after git has failed or has made
+a pack. A damaged view is dropped, and the next is built from files that have been checked against the
+manifest, and downloaded again if need be.
 """
 
 import asyncio
@@ -64,7 +65,9 @@ class _View:
     users: int = 1  # the requests that use it, and one more while it is the newest
     checksums: dict[str, FileChecksum] = field(default_factory=dict)  # of the same files
     is_damaged: bool = False
-    # These look for damage, within the budget and in every file. Requests that come together share a run.
+    # These look for damage: in all but the packs, in those within the budget too, and in every file.
+    # Requests that come together share a run.
+    check_indexes: SharedCheck = field(init=False)
     check_some: SharedCheck = field(init=False)
     check_all: SharedCheck = field(init=False)
 
@@ -164,8 +167,8 @@ class Views:
     async def open(self, makes_pack: bool = False) -> AsyncIterator[Path]:
         """Provide the path of a view of the follower's version, or of a later one, until the block ends.
 
-        If the block fails and the view proves damaged, this raises `CacheDamaged` instead. With `makes_pack`
-        it does so after a success too, since git copies entries unchecked, and its pack may be cached.
+        The end of the block raises `CacheDamaged` if the view proves damaged, so keep no result until then.
+        With `makes_pack` it checks all packs, since git copies entries unchecked, and its pack may be cached.
         """
         view = await self._acquire_checked()
         try:
@@ -174,10 +177,13 @@ class Views:
             except Exception as error:
                 if isinstance(error, GitFailed) or not isinstance(error, RavennaError):
                     self._is_suspect = True
-                    await self._require_sound(view)
+                    await self._check_all(view)
+                    if view.is_damaged:
+                        raise CacheDamaged from error
                 raise
-            if makes_pack:
-                await self._require_sound(view)
+            await (self._check_all(view) if makes_pack else view.check_indexes())
+            if view.is_damaged:
+                raise CacheDamaged
         except asyncio.CancelledError:
             # A client leaves as soon as it sees a bad pack or git's complaint, and that cancels the block.
             self._is_suspect |= makes_pack
@@ -191,7 +197,7 @@ class Views:
         if not rules:
             yield []
             return
-        async with self._cache.scratch_directory() as directory:
+        async with self._cache.scratch.directory() as directory:
             path = directory / "attributes"
             with disk_errors("write to its cache"):
                 await self._runtime.run_to_completion(path.write_bytes, rules)
@@ -239,18 +245,13 @@ class Views:
         self._release(view)
         return await self._acquire(view.version)
 
-    async def _require_sound(self, view: _View) -> None:
-        await self._check_all(view)
-        if view.is_damaged:
-            raise CacheDamaged
-
     async def _check_all(self, view: _View) -> None:
         await view.check_all()
         self._is_suspect = False
 
-    async def _check(self, view: _View, bytes_max: int | None) -> None:
+    async def _check(self, view: _View, pack_bytes_max: int | None) -> None:
         """Look for damage in a view's files. If there is any, distrust all that a view is built from."""
-        files = view.checksums if bytes_max is None else within_budget(view.checksums, bytes_max)
+        files = view.checksums if pack_bytes_max is None else within_budget(view.checksums, pack_bytes_max)
         if view.is_damaged or not await self._runtime.threads.run(damaged_files, files):
             return
         view.is_damaged = True
@@ -278,10 +279,11 @@ class Views:
         """Write a view of the current version, with the caller as its one user."""
         # The follower's state changes at every await, so it is copied before the first.
         state = self._follower.state.copy() if self._all_refs else _with_few_refs(self._follower.state)
-        view = _View(self._cache.scratch_path(), state.version)
+        view = _View(self._cache.scratch.new_path(), state.version)
         self._cache.views[view.directory] = self._follower.id, view.version
 
         bytes_max = self._runtime.limits.objects.git_rot_check_bytes_max
+        view.check_indexes = SharedCheck(partial(self._check, view, 0))
         view.check_some = SharedCheck(partial(self._check, view, bytes_max))
         view.check_all = SharedCheck(partial(self._check, view, None))
 
@@ -336,4 +338,4 @@ class Views:
         view.users -= 1
         if not view.users:
             del self._cache.views[view.directory]
-            self._cache.remove_scratch(view.directory)
+            self._cache.scratch.remove(view.directory)

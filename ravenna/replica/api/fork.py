@@ -26,6 +26,7 @@ from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.lfs.search import find_mentions
 from ravenna.packs.read.local import LocalPack
 from ravenna.packs.repack.pruning import Pruned, prune
+from ravenna.packs.store.checked import guarded
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PARTS, NewPack, PackStore, on_disk, retry_if_repacked, weight
 from ravenna.proto import records_pb2 as pb
@@ -94,7 +95,7 @@ class Fork:
         async with AsyncExitStack() as pins:
             version = await self._pin_one_version(pins)
             self._check_holds_nothing_banned(version)
-            scratch = await pins.enter_async_context(self._cache.scratch_directory())
+            scratch = await pins.enter_async_context(self._cache.scratch.directory())
             packs = await self._choose_packs(version, scratch)
             self.total = len(packs) + len(version.lfs_objects)
             await for_each(packs, self._copy_pack, _COPIES_AT_ONCE)
@@ -122,7 +123,9 @@ class Fork:
             state = source.state.copy()
             if state.header.deleted_ms:
                 raise NotFound(f"repository {state.header.name} has been deleted")
-            pinned = self._cache.pinned(source.id, _needed_packs(state), PARTS, on_disk=True)
+            # Whole files are uploaded as they are, so even the largest must be read through first.
+            self._cache.require_recheck(source.id)
+            pinned = guarded(self._cache, source.id, _needed_packs(state), PARTS, on_disk=True)
             return state, await pins.enter_async_context(pinned)
 
         for _ in range(self._runtime.limits.refcas.fence_retries_max):

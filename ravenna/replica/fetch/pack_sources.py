@@ -190,7 +190,7 @@ class PackGenerator:
         lines += [f"{oid.hex()}\n" for oid in fetch.wants]
         revisions = "".join(lines).encode()
 
-        directory = self._cache.scratch_path()
+        directory = self._cache.scratch.new_path()
         prepared = None
         try:
             with disk_errors("write to its cache"):
@@ -206,7 +206,7 @@ class PackGenerator:
             log.warning("no pack was prepared", extra={"repository_id": repository.id, "cause": str(error)})
         finally:
             if not prepared:
-                self._cache.remove_scratch(directory)
+                self._cache.scratch.remove(directory)
         return prepared
 
     async def _extend(self, prepared: PreparedPack) -> bool:

@@ -194,7 +194,7 @@ class PreparedPacks:
         The entries must come first in a pack, since deltas among them name their bases by distance.
         """
         self._packs.get(prepared.pack.stem)  # This counts as a use.
-        directory = self._cache.scratch_path()
+        directory = self._cache.scratch.new_path()
         try:
             with disk_errors("write to its cache"):
                 if roots is None:
@@ -209,7 +209,7 @@ class PreparedPacks:
                 yield object_count, self._read_entries(file.fileno(), format)
         finally:
             if roots is not None:
-                self._cache.remove_scratch(directory)
+                self._cache.scratch.remove(directory)
 
     def retain(self, repository_id: str, cache_epoch: CacheEpoch | None) -> None:
         """Drop a repository's prepared packs, but for those of this cache epoch."""
@@ -274,4 +274,4 @@ class PreparedPacks:
     def _release(self, prepared: PreparedPack) -> None:
         prepared.users -= 1
         if not prepared.users:
-            self._cache.remove_scratch(Path(prepared.pack.stem).parent)
+            self._cache.scratch.remove(Path(prepared.pack.stem).parent)

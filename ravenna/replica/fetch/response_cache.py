@@ -289,7 +289,7 @@ class ResponseCache:
         # Responses that are being read cannot be dropped. While they fill the cache, new ones get no file.
         spooled_bytes = sum(spool.file_bytes for spool in self._open_spools)
         has_room = spooled_bytes < self._runtime.limits.response_cache_bytes_max
-        path = self._cache.scratch_path() if has_room else None
+        path = self._cache.scratch.new_path() if has_room else None
         pending = _PendingResponse(ResponseSpool(path, job.is_sideband_framed, self._runtime))
         pending.writer = self._runtime.tasks.spawn_shared(self._write(job, pending))
         self._joinable[job.key] = pending
@@ -384,7 +384,7 @@ class ResponseCache:
             if cached.path != spared_path:
                 paths.append(cached.path)
         if paths:
-            self._cache.remove_in_background(partial(unlink_all, paths))
+            self._cache.scratch.remove_in_background(partial(unlink_all, paths))
 
     def _count_bytes(self, change_bytes: int) -> None:
         """Count a change of size, here and in the pack cache, with which the responses share the disk."""

@@ -79,7 +79,7 @@ class BlobStoreResponses:
         body = await self._find_body_unless_slow(key)
         if not body:
             return False
-        directory = self._cache.scratch_path()
+        directory = self._cache.scratch.new_path()
         path = directory / "answer"
         in_thread = self._runtime.run_to_completion
         try:
@@ -100,7 +100,7 @@ class BlobStoreResponses:
                     await spool.write(piece)
             return True
         finally:
-            self._cache.remove_scratch(directory)
+            self._cache.scratch.remove(directory)
 
     def _record_key(self, key: ResponseKey) -> str:
         """The key of a response's record. Like a pack's, it carries the epoch, by which it is swept."""

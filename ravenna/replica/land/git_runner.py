@@ -353,7 +353,7 @@ class GitRunner:
             (directory / "pack/new.pack").write_bytes(pack)
             (directory / "pack/new.idx").write_bytes(written.index_data)
 
-        async with self._cache.scratch_directory() as directory:
+        async with self._cache.scratch.directory() as directory:
             with disk_errors("write to its cache"):
                 await self._runtime.run_to_completion(write_pack, directory)
             yield directory

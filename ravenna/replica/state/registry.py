@@ -239,7 +239,7 @@ class Registry:
             repository.views.drop()
             repository.full_views.drop()
         self._cache.evict(size_bytes)
-        await self._cache.finish_removals()
+        await self._cache.scratch.finish_removals()
 
     async def tidy_cache(self, repository_id: str) -> Repository:
         """Remove the cached files that a repository no longer lists, and return it. It need not be open."""
@@ -248,7 +248,7 @@ class Registry:
             repository = self._new_repository(repository_id)
         await repository.refresh()
         self._drop_unlisted_files(repository)
-        await self._cache.finish_removals()
+        await self._cache.scratch.finish_removals()
         return repository
 
     async def tidy_whole_cache(self) -> None:

@@ -9,6 +9,7 @@ from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
 from ravenna.packs.read.local import INDEX
 from ravenna.packs.repack.salvage import salvage
+from ravenna.packs.store.checked import guarded
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PARTS, retry_if_repacked
 from ravenna.proto import records_pb2 as pb
@@ -49,8 +50,8 @@ async def copy_forward(
             return None
         # The copying stops at objects that trusted packs hold, so only the indexes of those are needed.
         async with (
-            cache.pinned(repository.id, trusted, (INDEX,)) as local_trusted,
-            cache.pinned(repository.id, condemned, PARTS) as local_condemned,
+            guarded(cache, repository.id, trusted, (INDEX,)) as local_trusted,
+            guarded(cache, repository.id, condemned, PARTS) as local_condemned,
         ):
             stem = str(scratch / "forward")
             arguments = (roots, local_trusted, local_condemned, stem, header.object_format, runtime.limits)
@@ -61,7 +62,7 @@ async def copy_forward(
         moves_no_ref = Transaction([], Provenance(provenance.origin))
         return Write([moves_no_ref], pack_of_copies(copies), header.epoch, settings_version)
 
-    async with cache.scratch_directory() as scratch:
+    async with cache.scratch.directory() as scratch:
         write = await retry_if_repacked(repository, runtime, copy_objects)
         if write:
             outcomes = await committer.commit_alone(write)

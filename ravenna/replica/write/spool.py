@@ -24,12 +24,12 @@ class PackSpool:
         self._cache = cache
         self._runtime = runtime
         self._written_bytes = 0
-        self.path = cache.scratch_path() / "incoming.pack"
+        self.path = cache.scratch.new_path() / "incoming.pack"
 
     def close(self) -> None:
         """Remove the directory, with whatever the check stage has written there."""
         self._reservation.release()
-        self._cache.remove_scratch(self.path.parent)
+        self._cache.scratch.remove(self.path.parent)
 
     async def fill(self, start: bytes, body: Body, check_size: Callable[[int], None]) -> None:
         """Write what has been read of a push's pack, and then the rest of its body.

@@ -21,6 +21,7 @@ from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
 from ravenna.packs.check.known import KnownObjects
 from ravenna.packs.read.local import INDEX, KINDS, LocalPack
+from ravenna.packs.store import checked
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import DamagedPack, PackStore
 from ravenna.proto import records_pb2 as pb
@@ -187,7 +188,7 @@ class StoredIds:
             for chunk in self._oid_chunks(packs[0]):
                 id_filter.add(chunk)
 
-        await self._cache.read(repository_id, [pack], (INDEX,), add_all)
+        await checked.search(self._cache, repository_id, [pack], (INDEX,), add_all)
 
     def _oid_chunks(self, pack: LocalPack) -> Iterator[list[bytes]]:
         """The oids of a pack in the order of its index, a bounded number at a time."""

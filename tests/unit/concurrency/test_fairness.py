@@ -133,9 +133,8 @@ async def test_every_piece_of_a_new_or_a_kept_answer_passes_the_admission(tmp_pa
 
     content, repeats = os.urandom(3 << 20), []
     job = ResponseJob(ResponseKey("ab", CacheEpoch(1, False), "0" * 64), False, make, repeats.append)
-    cache = SimpleNamespace(
-        directory=tmp_path, scratch_path=lambda: tmp_path / "new", count_external_bytes=lambda _: None
-    )
+    scratch = SimpleNamespace(new_path=lambda: tmp_path / "new")
+    cache = SimpleNamespace(directory=tmp_path, scratch=scratch, count_external_bytes=lambda _: None)
     with closing(ThreadPool(2, "test")) as threads:
         runtime = Runtime(threads)
         responses = ResponseCache(cache, admission := Counting(runtime.limits), runtime)
