@@ -259,7 +259,8 @@ class QueueWorld(World):
 
     async def set_rule(self, **fields):
         """Change the rule for main. Returns None if that has failed."""
-        request = api_pb2.SetRefRuleRequest(name=NAME, pattern="refs/heads/main", **fields)
+        name = self.truth.state.header.name  # Some worlds rename the repository.
+        request = api_pb2.SetRefRuleRequest(name=name, pattern="refs/heads/main", **fields)
         return await self.on(
             "replica", lambda node: node.replica.repositories_api.set_ref_rule(CALLER, request)
         )

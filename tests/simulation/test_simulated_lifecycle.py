@@ -5,7 +5,7 @@ import pytest
 from ravenna.compaction import purge
 from ravenna.refcas import names
 from ravenna.replica.api.fork import Fork
-from tests.simulation.lifecycle import LifecycleWorld, QueueLifecycleWorld
+from tests.simulation.lifecycle import LifecycleWorld, QueueLifecycleWorld, RottingWorld
 from tests.simulation.mutation import edit_source
 from tests.simulation.truth import Broken
 from tests.simulation.world import Totals, simulate
@@ -24,7 +24,7 @@ BREAKAGES = {
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("world", [LifecycleWorld, QueueLifecycleWorld])
+@pytest.mark.parametrize("world", [LifecycleWorld, QueueLifecycleWorld, RottingWorld])
 def test_forks_renames_and_purges_keep_their_promises(world):
     totals = Totals()
     for seed in range(20):

@@ -41,9 +41,11 @@ from tests.simulation.machine import (
     spawn,
 )
 from tests.simulation.packfiles import read_objects
-from tests.simulation.truth import Truth, require
+from tests.simulation.truth import Broken, Truth, require
 from tests.support import packs
 from tests.support.site import CALLER, NAME, BytesBody, collect
+
+_RUN_SECONDS_MAX = 3600  # of virtual time
 
 ID = "0" * 32
 REFS = [b"refs/heads/a", b"refs/heads/b", b"refs/heads/c"]
@@ -466,7 +468,10 @@ async def _run(seed, folder, kind, totals):
     logger.propagate = False
     try:
         story = spawn(world.story())
-        await asyncio.wait([story, world.failure], return_when=asyncio.FIRST_COMPLETED)
+        ends = [story, world.failure]
+        await asyncio.wait(ends, timeout=_RUN_SECONDS_MAX, return_when=asyncio.FIRST_COMPLETED)
+        if not story.done():
+            world.fail(Broken("live: the run does not end"))
         error = world.failure.result() if world.failure.done() else story.exception()
         if error:
             error.add_note(f"To run it again: python -m tests.simulation --seed {seed}{world.flags}")
