@@ -67,6 +67,8 @@ class PackCache:
         self.rows = RowChecker()
         # The repository's id and the version of each view, by its directory. A view has links to these files.
         self.views: dict[Path, tuple[str, int]] = {}
+        # How often a file has proved damaged. Replacing it does not mend a view's link to it.
+        self.damage_count = 0
 
         # The parts of the packs in memory, by stem. The oldest goes first, however much it is used.
         self._recent: OrderedDict[str, dict[str, bytes]] = OrderedDict()
@@ -156,7 +158,7 @@ class PackCache:
             try:
                 yield list(wanted)
             except CacheDamaged:
-                self._distrust(wanted)
+                self._note_damage(wanted)
                 raise
             except Exception as error:
                 if isinstance(error, DataLoss) or not isinstance(error, RavennaError):
@@ -182,8 +184,12 @@ class PackCache:
             return bool(damaged_files(checksums)) or any_replaced(opened)
 
         if wanted and await self.runtime.threads.run(has_rotted):
-            self._distrust(wanted)
+            self._note_damage(wanted)
             raise CacheDamaged
+
+    def _note_damage(self, suspects: Iterable[str]) -> None:
+        self.damage_count += 1
+        self._distrust(suspects)
 
     async def keep(self, repository_id: str, pack: pb.Pack, new: NewPack) -> None:
         """Take in a pack that was just uploaded, to spare its download. Any files of it are moved here."""
@@ -373,6 +379,7 @@ class PackCache:
         with disk_errors("write to its cache"):
             good = await self.runtime.threads.run(self._verify, path, wanted, self._files.get(path))
             if not good:
+                self.damage_count += path in self._files
                 good = await self._replace(path, wanted)
         self._record(path, good)
 

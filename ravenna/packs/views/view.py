@@ -61,6 +61,7 @@ class _View:
 
     directory: Path
     version: int
+    damage_count: int  # the cache's, when this was built or when all its files were last checked
     files: dict[str, Stamp | None] = field(default_factory=dict)  # their stamps when they were written
     users: int = 1  # the requests that use it, and one more while it is the newest
     checksums: dict[str, FileChecksum] = field(default_factory=dict)  # of the same files
@@ -235,8 +236,9 @@ class Views:
     async def _acquire_checked(self) -> _View:
         """Like `_acquire`, but a view in which a check finds damage is replaced first."""
         view = await self._acquire(self._follower.state.version)
+        is_suspect = self._is_suspect or view.damage_count != self._cache.damage_count
         try:
-            await (self._check_all(view) if self._is_suspect else view.check_some())
+            await (self._check_all(view) if is_suspect else view.check_some())
         except BaseException:
             self._release(view)
             raise
@@ -246,7 +248,9 @@ class Views:
         return await self._acquire(view.version)
 
     async def _check_all(self, view: _View) -> None:
+        damage_count = self._cache.damage_count
         await view.check_all()
+        view.damage_count = damage_count
         self._is_suspect = False
 
     async def _check(self, view: _View, pack_bytes_max: int | None) -> None:
@@ -279,7 +283,7 @@ class Views:
         """Write a view of the current version, with the caller as its one user."""
         # The follower's state changes at every await, so it is copied before the first.
         state = self._follower.state.copy() if self._all_refs else _with_few_refs(self._follower.state)
-        view = _View(self._cache.scratch.new_path(), state.version)
+        view = _View(self._cache.scratch.new_path(), state.version, self._cache.damage_count)
         self._cache.views[view.directory] = self._follower.id, view.version
 
         bytes_max = self._runtime.limits.objects.git_rot_check_bytes_max
