@@ -142,7 +142,7 @@ class _Restorer:
                 if accepts_losses:
                     self.notes.append(f"{state.header.name} is restored, but {loss}")
                 else:
-                    self.problems.append(f"{state.header.name} has its refs and packs, but {loss}")
+                    self.problems.append(f"{state.header.name} is not whole: {loss}")
             await self._start_log(state)
             self._restored[repository_id] = _RestoredLog(state.header, state.updated_ms)
 

@@ -199,9 +199,7 @@ class Node:
         self._health.start_check = check
         self._periodic_jobs.spawn(check.run())
         if data_folder:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._limits.compactor.start_check_wait_seconds):
-                    await check.has_seen_all.wait()
+            await check.wait()
 
     def _check_result(self) -> tuple[bool, str]:
         """Whether the data folder is torn, and what to say of it. A further worker hears from the first."""

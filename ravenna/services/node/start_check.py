@@ -38,6 +38,7 @@ class StartCheck:
         self, log_store: LogStore, blobs: BlobStore, runtime: Runtime, data_folder: Path | None, blob_url: str
     ) -> None:
         self.has_seen_all = asyncio.Event()
+        self._has_outlasted_start = False
         self._log_store = log_store
         self._blobs = blobs
         self._runtime = runtime
@@ -86,6 +87,14 @@ class StartCheck:
             else:
                 await in_thread(live_copy.set_mark, self._data_folder)
 
+    async def wait(self) -> None:
+        """Wait a while for `run` to look at every repository. If it takes longer, it logs when it has."""
+        try:
+            async with asyncio.timeout(self._runtime.limits.compactor.start_check_wait_seconds):
+                await self.has_seen_all.wait()
+        except TimeoutError:
+            self._has_outlasted_start = True
+
     async def close(self) -> None:
         """Mark the data folder as stopped, unless the next start must check it as a copy again."""
         if self._data_folder and not self._live_copy:
@@ -98,10 +107,9 @@ class StartCheck:
             await asyncio.sleep(rest_seconds_min)
         await self._settle_live_copy()
         self.has_seen_all.set()
-        log.info(
-            "the repositories have been checked",
-            extra={"whole": len(self._names) - len(self._pending()), "not_whole": len(self._problems)},
-        )
+        if self._has_outlasted_start:
+            counts = {"whole": len(self._names) - len(self._pending()), "not_whole": len(self._problems)}
+            log.info("the repositories have been checked", extra=counts)
 
         loop = asyncio.get_running_loop()
         round_seconds = 0.0
