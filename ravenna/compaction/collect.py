@@ -251,8 +251,9 @@ async def _rescue_and_retire(
     root_oids = tips(state)
     # The archive is read next.
     await repository.resources.refcas.archive_log(repository.id, checkpoint=False)
-    async for record in repository.archive.history(collection.marked_version, state.version):
-        root_oids |= discarded_tips(record)
+    async with repository.reading_log_of(state):
+        async for record in repository.archive.history(collection.marked_version, state.version):
+            root_oids |= discarded_tips(record)
 
     active = state.packs_with_status(pb.Pack.ACTIVE)
     condemned = state.packs_with_status(pb.Pack.CONDEMNED)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from ravenna.compaction import purge
 from ravenna.compaction.commands import run_with_lease
@@ -16,8 +17,18 @@ from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.bans import ban_problem, find_ban
+from ravenna.refcas.history import RefChange
 
 _SHOWN_REF_BYTES_MAX = 1000
+
+
+class _Plan(NamedTuple):
+    """The object that is to be purged, and what reaches it."""
+
+    target: Target
+    refs: list[bytes]
+    dropped: list[RefChange]  # the changes whose old tips do
+    statuses: list[pb.Status]  # those with output, of commits that do
 
 
 async def purge_now(
@@ -28,13 +39,7 @@ async def purge_now(
     Raises `NotFound` if there is no such object.
     """
     listed_max = repository.limits.compactor.problems_max
-    async with survey(repository, report) as current:
-        report("looking for the object")
-        target = await current.resolve(object_text)
-        stored = await current.stored_objects(target)
-        refs = await current.refs_reaching(stored)
-        dropped, _ = await current.retained_tips_reaching(stored)
-        statuses = await current.statuses_that_may_quote(stored)
+    target, refs, dropped, statuses = await _plan(repository, object_text, report)
 
     problems: list[str] = []
     if not (refs or dry_run):
@@ -62,6 +67,20 @@ async def purge_now(
     for change in dropped[:listed_max]:
         result.dropped_tips.add(ref=to_text(change.ref), oid=change.old.hex(), version=change.version)
     return result, problems
+
+
+async def _plan(repository: MaintainedRepository, object_text: str, report: ProgressCallback) -> _Plan:
+    """Find the object, and what reaches it. This takes no lease, so a collection may overtake it."""
+    for _ in range(repository.limits.refcas.fence_retries_max):
+        with suppress(Aborted):
+            async with survey(repository, report) as current:
+                report("looking for the object")
+                target = await current.resolve(object_text)
+                stored = await current.stored_objects(target)
+                refs = await current.refs_reaching(stored)
+                dropped, _ = await current.retained_tips_reaching(stored)
+                return _Plan(target, refs, dropped, await current.statuses_that_may_quote(stored))
+    raise Aborted("nothing was purged, since collections keep changing the repository; try again")
 
 
 async def _start(repository: MaintainedRepository, target: Target, object_text: str, actor: str) -> None:

@@ -112,7 +112,8 @@ class Survey:
     async def retained_tips_reaching(self, oids: set[bytes]) -> PurgedTips:
         """Find the changes within retention whose old tips reach any of these objects."""
         history_reaching = partial(self._tips_reaching, oids=oids, with_ancestors=True)
-        return await find_purged_tips(self.repository, self.state, history_reaching)
+        async with self.repository.reading_log_of(self.state):
+            return await find_purged_tips(self.repository, self.state, history_reaching)
 
     async def statuses_that_may_quote(self, oids: set[bytes]) -> list[pb.Status]:
         """Return the statuses that have output, and are of commits which reach any of these objects."""

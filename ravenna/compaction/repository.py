@@ -1,8 +1,8 @@
 """A repository as a compactor sees it, and the steps that all of a compactor's jobs share."""
 
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TypeVar, TypeVarTuple
 
 from ravenna.blob import BlobStore
 from ravenna.compaction.plan import total_weight
-from ravenna.errors import Aborted, RavennaError, Unavailable, disk_errors
+from ravenna.errors import Aborted, DataLoss, RavennaError, Unavailable, disk_errors
 from ravenna.git.process import Git
 from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
@@ -22,6 +22,7 @@ from ravenna.refcas.archive import Archive
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.history_index.store import IndexStore
 from ravenna.refcas.interface import RefCas, change_commit, until_definite
+from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
 T = TypeVar("T")
@@ -89,6 +90,18 @@ class MaintainedRepository(Follower):
     def workspace(self) -> AbstractAsyncContextManager[Workspace]:
         """Open a scratch directory for one job's packs, which is removed at the end of the block."""
         return workspace(self.resources.scratch, self.id, self.store, self.runtime)
+
+    @asynccontextmanager
+    async def reading_log_of(self, state: State) -> AsyncIterator[None]:
+        """Raise `Aborted` in place of a `DataLoss`, if the log may have been swept since this state."""
+        try:
+            yield
+        except DataLoss:
+            await self.refresh()
+            has_horizon_moved = self.state.header.horizon_version > state.header.horizon_version
+            if has_horizon_moved or self.state.history_version > state.history_version:
+                raise Aborted("another collection has ended meanwhile") from None
+            raise
 
     async def is_short_of_room(self) -> bool:
         """Tell whether the blob store is a folder, whose disk has too little room for a usual collection."""
