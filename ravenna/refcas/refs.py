@@ -55,18 +55,26 @@ class Refs:
     @classmethod
     def from_checkpoint(cls, checkpoint: pb.Checkpoint) -> "Refs":
         """Read a checkpoint's refs. With many this is slow, so call it in a thread."""
-        targets = {}
-        creators = {}
-        for ref in checkpoint.refs:
-            # Each read of a field makes a new object. Sharing them saves memory, and the time to free it.
-            name = ref.name
-            targets[name] = Ref(ref.oid, ref.peeled, ref.time_ms, shared_pusher(ref.actor, ref.token_id))
-            if ref.creator:
-                creators[name] = sys.intern(ref.creator)
-        refs = cls(targets)
-        refs.order_by_time()
-        for name, token_id in creators.items():
-            refs.note_creator(name, token_id)
+        stored = checkpoint.refs  # in the order of their names
+        names = [ref.name for ref in stored]
+        # One sort of a million refs would stop all threads for a second. Their distinct times are quicker.
+        indexes_by_time: defaultdict[int, list[int]] = defaultdict(list)
+        for index, ref in enumerate(stored):
+            indexes_by_time[ref.time_ms].append(index)
+
+        # Freeing these holds the event loop too. That is quicker if they are made in the order in which they
+        # are kept, and share their names, times and token ids.
+        refs = cls()
+        refs.names.update(names)
+        for time_ms in sorted(indexes_by_time):
+            for index in indexes_by_time[time_ms]:
+                ref = stored[index]
+                name = names[index]
+                refs.targets[name] = Ref(ref.oid, ref.peeled, time_ms, shared_pusher(ref.actor, ref.token_id))
+                if ref.peeled:
+                    refs.annotated.add(name)
+                if ref.creator:
+                    refs.note_creator(name, sys.intern(ref.creator))
         return refs
 
     def checkpoint_parts(self) -> Iterator[pb.Checkpoint]:
@@ -103,14 +111,6 @@ class Refs:
     def newest_branches(self) -> Iterator[bytes]:
         """Iterate over the names of the branches, the most recently moved first. Do not await meanwhile."""
         return (name for name in reversed(self.targets) if name.startswith(BRANCHES))
-
-    def order_by_time(self) -> None:
-        """Put `targets` in the order of their last moves, if they were given in another."""
-        # One sort of a million refs would stop all threads for a second. Their distinct times are quicker.
-        by_time: defaultdict[int, list[bytes]] = defaultdict(list)
-        for name, ref in self.targets.items():
-            by_time[ref.time_ms].append(name)
-        self.targets = {name: self.targets[name] for time_ms in sorted(by_time) for name in by_time[time_ms]}
 
     def put(self, name: bytes, oid: bytes, peeled: bytes, time_ms: int, pusher: Pusher = _NO_PUSHER) -> None:
         """Create or move a ref, or delete it if `oid` is empty."""
