@@ -10,8 +10,10 @@ The names that are exported here are the public ones. Behind them:
 - `reading`, `writing`: its calls that read and change a repository with no clone.
 - `checks`: its calls for statuses and merge queues. `waiting`: the wait for a change in one.
 - `overlaps`: its call that finds other work on the same files.
+- `landing`: its calls that land, merge and revert.
 - `recall`: its call that undoes a token's work.
 - `hooks`: its calls for webhooks.
+- `token_ids`: naming a token to the server without sending its secret.
 - `watching`: the stream of events. `specs`: `TokenSpec`.
 - `transport`, `retries`: making a call, and trying it again. `connections`, `wire`: how it travels over HTTP.
 - `aio`: `AsyncClient`, which is generated from these modules.

@@ -20,6 +20,7 @@ The modules, in reading order:
 - `lfs`, `pointers`: erase the LFS objects that only garbage named. `checksums` does so for block checksums.
 - `purge`: erase one object. `purge_command` plans and starts that, `purge_target` finds the object, and
   `reach` the tips that hold it.
+- `purged_tips`: the retained tips that a purge drops, found with little reading of the log.
 - `sweep`: delete the blobs that nothing lists.
 - `accelerators`: bitmaps and the commit-graph, for C git.
 - `indexing`: the index of who did what.

@@ -7,6 +7,8 @@ only `bare` and `packfile` create files. The modules, in reading order:
       hashes          the object formats (SHA-1 and SHA-256) and the four object types
       links           the links of a stored commit, tree or tag
       trees, commits  reading and editing a tree; reading and writing a commit's text
+      large_trees, tree_deltas
+                      parsing only a part of a large tree; a delta between two versions of one
       validation      validating pushed commits, trees and tags, and gathering their links
       filenames, checked_files, gitmodules, checkout
                       names and files that would harm whoever checks them out
@@ -32,6 +34,9 @@ only `bare` and `packfile` create files. The modules, in reading order:
 
     Names that people type
       refnames, refpatterns, revisions, pathspecs
+    Edits
+      patches         parsing a patch, with `patch_names` for its headers; `hunks` applies it
+      replacing       replacing text that occurs exactly once
 
     Other formats
       lfs, mirror_manifest, archives

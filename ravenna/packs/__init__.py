@@ -16,5 +16,6 @@ Start with `ranks` and `store/stored.py`.
     views/      showing a repository to C git
     lfs/        Git LFS objects
     checksums   checking a part of a large file before it is sent
+    copies      finding the other repositories that hold an object
     helper      the processes in which long jobs run
 """

@@ -18,15 +18,20 @@ The path of a Commit, in reading order:
       pending_refs  the rules for ref updates, with `ref_quota`
       changes       the preconditions of all other transactions
       recalled      the rule that shuts a recalled token out
+      gates         what the rules ask of a branch that requires checks
       bans          the list of purged objects, which no write may bring back
     journal         one repository's whole log: the tail in the log store, the rest in the `archive`
     logstore        the protocol of a log store, which `sqlite` and `etcd` (with `etcd_*`) implement
+      etcd_*        the connection to etcd, what its errors mean, and compacting its history
     state           the refs, packs and settings that result from applying the records
       refs          its refs, with their indexes
       deleted_refs  where the refs were that tokens with path rules have deleted
       apply_*       what a change, and a step of compaction, does to it
       transactions  what it keeps of an accepted transaction
       landings      its counts of each branch's landings over time
+      rates         its counts of the last seconds' pushes and packs
+      statuses, queues, idempotency_keys
+                    its statuses of commits, its merge queues, and the keys of recent writes
 
 For readers of the log:
 

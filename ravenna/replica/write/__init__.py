@@ -29,6 +29,7 @@ other modules each help one stage:
               idempotency.py  recognizes an API call that is a retry
 
 `many_refs.py` keeps a write of thousands of refs off the event loop.
+`first_format.py` lets the first push choose the object format of a repository that Git LFS has created.
 
 Ref-CAS (`ravenna/refcas/`) is the ordered log of a repository's refs and of its manifest, the list of its
 packs. A Commit, with a capital, is one request to it, and not a Git commit. To add a rule about refs, see

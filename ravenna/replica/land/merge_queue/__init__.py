@@ -18,4 +18,5 @@ In reading order:
 - `driver`: the loop that runs one branch's queue, and tells those who wait for entries.
 - `service`: all drivers of a replica, which `refcas/queue_markers.py` finds again after a crash.
 - `progress`: what a person is told of an entry.
+- `revocations`: the entries whose tokens have been revoked.
 """

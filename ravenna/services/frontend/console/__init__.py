@@ -6,7 +6,8 @@
 - `routes`: the table of addresses.
 - `page`: what a handler is given. `links` builds addresses, and `rendering` and `filters` make the HTML.
 - `receipts`: the record of each form that has been sent, by which it acts only once.
-- `home`, `sign_in` and the others: the handlers.
+- `home`, `sign_in`, `code/`, `diffs/`, `fleet/`, `queue/` and `actions/`: the handlers.
+- `first_push`, `charts`: the commands that an empty repository shows, and the layout of a bar chart.
 
 The files in `styles/` are joined into one style sheet, and those in `scripts/` into one script.
 """
