@@ -47,7 +47,10 @@ _COLUMNS = {
     "--clients", type=click.IntRange(1, 99_999), metavar="N", help="[default: 4 to 128, by workload]"
 )
 @click.option(
-    "--seconds", type=click.FloatRange(0.1, 86400), metavar="N", help="Of each workload.  [default: 3]"
+    "--seconds",
+    type=click.FloatRange(0.1, 86400),
+    metavar="N",
+    help="How long each workload runs.  [default: 3]",
 )
 @click.option(
     "--pushes",
@@ -70,17 +73,26 @@ _COLUMNS = {
 @click.option(
     "--files",
     type=click.IntRange(1, 10),
-    help="A push changes up to so many.  [default: 3 for push, else 10]",
+    metavar="N",
+    help="A push changes up to N files.  [default: 3 for push, else 10]",
 )
 @click.option(
     "--rate", type=click.FloatRange(0.001), metavar="N", help="Hold N operations a second, however it goes."
 )
-@click.option("--processes", type=click.IntRange(1, 256), default=1, metavar="N", help="That make the load.")
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 256),
+    default=1,
+    metavar="N",
+    help="The processes that make the load.",
+)
 @click.option("--git", "real_git", is_flag=True, help="Run the real git program for each operation.")
 @click.option(
     "--tokens", type=click.File("rb"), help="push: a file with a token for each client, one a line."
 )
-@click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="For the throwaway server.")
+@click.option(
+    "--workers", type=click.IntRange(1, 256), metavar="N", help="The workers of the throwaway server."
+)
 @click.option(
     "--scratch", type=click.Path(exists=True, file_okay=False), metavar="DIR", help="The disk to use."
 )
@@ -88,7 +100,12 @@ _COLUMNS = {
     "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Write a plot, as .svg or .png."
 )
 @click.option("--verify-all", is_flag=True, help="Fetch every push back, even after more than 200,000.")
-@click.option("--runners", type=click.IntRange(1, 64), metavar="N", help="queue: of the check.  [default: 8]")
+@click.option(
+    "--runners",
+    type=click.IntRange(1, 64),
+    metavar="N",
+    help="queue: the runners of the check.  [default: 8]",
+)
 @click.option(
     "--bad",
     "bad_percent",

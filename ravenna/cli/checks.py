@@ -82,7 +82,12 @@ def list_statuses(client: Client, name: str, revision: str, with_output: bool) -
 @click.option(
     "-j", "--jobs", type=click.IntRange(1, 256), default=1, metavar="N", help="Test N at once.  [default: 1]"
 )
-@click.option("--branch", type=api_text, metavar="BRANCH", help="[default: all that require the check]")
+@click.option(
+    "--branch",
+    type=api_text,
+    metavar="BRANCH",
+    help="Test only its candidates.  [default: all that require the check]",
+)
 @click.option(
     "--timeout",
     "timeout_seconds",

@@ -40,7 +40,13 @@ def status(client: Client, name: str) -> Result:
 
 @click.command()
 @click.option(
-    "-n", "--limit", type=click.IntRange(1, 1000), default=20, show_default=True, help="Rows of each list."
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 1000),
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="Rows of each list.",
 )
 @client_command
 def top(client: Client, limit: int) -> Result:

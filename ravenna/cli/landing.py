@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from ravenna.cli.common import Result, api_text, client_command, name_argument
+from ravenna.cli.common import Result, WholeNumber, api_text, client_command, name_argument
 from ravenna.cli.writing import (
     branch_option,
     commit_result,
@@ -26,7 +26,12 @@ from ravenna.errors import FailedPrecondition
 @click.option("--dry-run", is_flag=True, help="Only print the outcome that it would have.")
 @click.option("--squash", is_flag=True, help="Land the commits as one.")
 @click.option(
-    "-m", "--message", type=api_text, multiple=True, help="Of the squash. Repeat it for more paragraphs."
+    "-m",
+    "--message",
+    type=api_text,
+    metavar="TEXT",
+    multiple=True,
+    help="The message of the squash. Repeat it for more paragraphs.",
 )
 @click.option("--delete-source", is_flag=True, help="Then delete the branch REV, unless it has moved on.")
 @no_wait_option
@@ -75,9 +80,25 @@ def land(
 @name_argument
 @click.argument("source", metavar="FROM", type=api_text)
 @branch_option
-@click.option("--put", "puts", multiple=True, metavar="PATH=FILE", help="A FILE of - is stdin. Repeatable.")
-@click.option("--delete", "deletes", type=api_text, multiple=True, metavar="PATH", help="A file or a folder.")
-@click.option("-m", "--message", type=api_text, multiple=True, help="Repeat it for more paragraphs.")
+@click.option(
+    "--put", "puts", multiple=True, metavar="PATH=FILE", help="Write FILE to PATH; - is stdin. Repeatable."
+)
+@click.option(
+    "--delete",
+    "deletes",
+    type=api_text,
+    multiple=True,
+    metavar="PATH",
+    help="Delete a file or a folder. Repeatable.",
+)
+@click.option(
+    "-m",
+    "--message",
+    type=api_text,
+    metavar="TEXT",
+    multiple=True,
+    help="The merge's message. Repeat it for more paragraphs.",
+)
 @click.option("--expect", type=api_text, metavar="COMMIT", help="Where the branch must be.")
 @click.option(
     "--author", type=api_text, default="", metavar="'NAME <EMAIL>'", help="By default, the token's name."
@@ -121,24 +142,25 @@ def merge(
 
 @click.command()
 @name_argument
-@click.argument("commits", metavar="COMMIT...", type=api_text, nargs=-1)
+@click.argument("commits", metavar="[COMMIT]...", type=api_text, nargs=-1)
 @branch_option
 @click.option("--landing", is_flag=True, help="Revert the whole landing that brought each COMMIT.")
 @click.option(
     "--version",
     "versions",
-    type=click.IntRange(1, 2**63),
+    type=WholeNumber(1, 2**63),
     multiple=True,
     metavar="VERSION",
     help="Revert the landing that made this version. Repeatable.",
 )
 @click.option(
-    "--mainline", type=click.IntRange(1, 2**31), metavar="N", help="For a merge: the parent to go back to."
+    "--mainline", type=WholeNumber(1, 2**31), metavar="N", help="For a merge: the parent to go back to."
 )
 # It has no -m, which in `git revert` is the mainline.
 @click.option(
     "--message",
     type=api_text,
+    metavar="TEXT",
     multiple=True,
     help="In place of git's subject. Repeat it for more paragraphs.",
 )

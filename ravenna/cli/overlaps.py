@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from ravenna.cli.common import Result, api_text, client_command, name_argument, printable
+from ravenna.cli.common import Result, WholeNumber, api_text, client_command, name_argument, printable
 from ravenna.client import Client, Overlap, OverlapList
 from ravenna.proto.spelling import fields_of
 
@@ -15,14 +15,17 @@ _SHORT_OID_DIGITS = 12
 @name_argument
 @click.argument("branch", type=api_text)
 @click.option(
-    "--base", type=api_text, metavar="BRANCH", help="Where all are to land, if not on the default branch."
+    "--base",
+    type=api_text,
+    metavar="BRANCH",
+    help="The branch that they will land on, if not the default one.",
 )
 @click.option("--conflicts", "conflicts_only", is_flag=True, help="Leave out those that merge cleanly.")
 @click.option(
     "-n",
     "--max-count",
     "count",
-    type=click.IntRange(1, 2**62),
+    type=WholeNumber(1, 2**62),
     default=200,
     metavar="N",
     help="At most N. By default 200.",

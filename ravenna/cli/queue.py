@@ -4,14 +4,23 @@ from collections.abc import Sequence
 
 import click
 
-from ravenna.cli.common import Result, api_text, client_command, count_option, name_argument, printable, table
+from ravenna.cli.common import (
+    Result,
+    WholeNumber,
+    api_text,
+    client_command,
+    count_option,
+    name_argument,
+    printable,
+    table,
+)
 from ravenna.client import BranchQueue, Candidate, Client, Landings, QueueEntry
 from ravenna.proto.spelling import fields_of
 
 _SHORT_OID_DIGITS = 12
 _ENTRIES_MAX = 1000  # The server gives no more.
 
-_entry_id = click.IntRange(1, 2**63)
+_entry_id = WholeNumber(1, 2**63)
 
 
 @click.command()

@@ -121,7 +121,7 @@ def ls(
 @name_argument
 @click.argument("revision", metavar="REV", type=api_text)
 @click.argument("globs", metavar="GLOB...", type=api_text, nargs=-1, required=True)
-@click.option("-i", "--ignore-case", is_flag=True)
+@click.option("-i", "--ignore-case", is_flag=True, help="Match in any case.")
 @count_option
 @at_version
 @connected
@@ -276,7 +276,7 @@ def merge_base(client: Client, name: str, first: str, second: str, version: int 
 @click.argument("pattern")
 @revisions_and_paths_argument("[REV]")
 @click.option("-F", "--fixed", is_flag=True, help="PATTERN is plain text.")
-@click.option("-i", "--ignore-case", is_flag=True)
+@click.option("-i", "--ignore-case", is_flag=True, help="Match in any case.")
 @count_option
 @at_version
 @connected

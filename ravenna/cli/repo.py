@@ -142,9 +142,9 @@ def set_visibility(client: Client, name: str, visibility: str) -> Result:
 
 @repo.command()
 @name_argument
-@click.option("--size", "bytes_max", type=size, metavar="SIZE", help="Of its packs, such as 10GB.")
+@click.option("--size", "bytes_max", type=size, metavar="SIZE", help="The size of its packs, such as 10GB.")
 @click.option("--push-rate", type=rate, metavar="N", help="Pushes a second, on each replica.")
-@click.option("--max-refs", type=rate, metavar="N", help="Of all its refs. At first it is 1000000.")
+@click.option("--max-refs", type=rate, metavar="N", help="How many refs it may have. At first it is 1000000.")
 @client_command
 def set_quota(
     client: Client, name: str, bytes_max: int | None, push_rate: int | None, max_refs: int | None
@@ -201,7 +201,9 @@ def delete(client: Client, name: str, yes: bool) -> Result:
 
 @repo.command()
 @name_argument
-@click.option("--id", type=api_text, default="", help="Which one; by default the last that was deleted.")
+@click.option(
+    "--id", type=api_text, metavar="ID", default="", help="Which one; by default the last that was deleted."
+)
 @click.option("--as", "new_name", type=api_text, default="", metavar="NEW_NAME", help="If its name is taken.")
 @client_command
 def undelete(client: Client, name: str, id: str, new_name: str) -> Result:

@@ -142,7 +142,11 @@ def compare(client: Client, name: str, first: str, second: str | None, version: 
 @name_argument
 @click.argument("revision", metavar="REV", type=api_text)
 @click.option(
-    "--branch", type=api_text, default="HEAD", help="Where to look. By default, the default branch."
+    "--branch",
+    type=api_text,
+    metavar="BRANCH",
+    default="HEAD",
+    help="Where to look. By default, the default branch.",
 )
 @at_version
 @client_command
@@ -156,7 +160,8 @@ def landed(client: Client, name: str, revision: str, branch: str, version: int |
     found = client.find_landed(name, revision, branch, version=version or 0)
     if found.landed:
         return Result(fields_of(found), f"{found.commit} {found.how}")
-    failure = f"{found.original[:_SHORT_OID_DIGITS]} has not landed on {printable(branch)}"
+    where = "the default branch" if branch == "HEAD" else printable(branch)
+    failure = f"{found.original[:_SHORT_OID_DIGITS]} has not landed on {where}"
     if found.unconfirmed:
         failure += f"; {found.unconfirmed[0][:_SHORT_OID_DIGITS]} claims to be its copy, but lacks its change"
     return Result(fields_of(found), "", failure)

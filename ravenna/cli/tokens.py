@@ -75,7 +75,11 @@ token.add_command(recall)
     "--ttl", type=lifetime, default="never", metavar="DURATION", help="Such as 30m or 7d.  [default: never]"
 )
 @click.option(
-    "--name", type=api_text, default="", metavar="TEXT", help="The actor in the log.  [default: its branch]"
+    "--name",
+    type=api_text,
+    default="",
+    metavar="TEXT",
+    help="The actor in the log.  [default: its branch if it has one --ref, else token-ID]",
 )
 @click.option("--issuer", is_flag=True, help="It may make, renew and revoke tokens no wider than itself.")
 @click.option("--delete", is_flag=True, help="With --issuer: it may delete the repositories that it covers.")

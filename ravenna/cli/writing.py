@@ -6,7 +6,15 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from ravenna.cli.common import Result, api_text, client_command, name_argument, printable, progress_lines
+from ravenna.cli.common import (
+    Result,
+    WholeNumber,
+    api_text,
+    client_command,
+    name_argument,
+    printable,
+    progress_lines,
+)
 from ravenna.client import (
     Client,
     CommitResult,
@@ -36,10 +44,14 @@ def _given_branch(_context: click.Context, _option: click.Parameter, text: str |
 
 
 branch_option = click.option(
-    "-b", "--branch", callback=_given_branch, metavar="B", help="By default, the default branch."
+    "-b",
+    "--branch",
+    callback=_given_branch,
+    metavar="BRANCH",
+    help="The branch to change, if not the default one.",
 )
 key_option = click.option(
-    "--key", type=api_text, default="", help="An idempotency key, which makes a retry safe."
+    "--key", type=api_text, metavar="KEY", default="", help="An idempotency key, which makes a retry safe."
 )
 no_wait_option = click.option(
     "--no-wait",
@@ -55,7 +67,7 @@ push_option = click.option(
     type=api_text,
     multiple=True,
     metavar="TEXT",
-    help="For the event. Repeatable.",
+    help="Record this with the event, as `git push -o` does. Repeatable.",
 )
 
 
@@ -63,13 +75,21 @@ push_option = click.option(
 @name_argument
 @branch_option
 @click.option(
-    "-m", "--message", type=api_text, required=True, multiple=True, help="Repeat it for more paragraphs."
+    "-m",
+    "--message",
+    type=api_text,
+    metavar="TEXT",
+    required=True,
+    multiple=True,
+    help="The commit's message. Repeat it for more paragraphs.",
 )
 @click.option(
     "--expect", type=api_text, metavar="COMMIT", help="Where the branch must be; '' if it must not exist."
 )
 @click.option("--from", "start", type=api_text, default="", metavar="REV", help="Where a new branch starts.")
-@click.option("--put", "puts", multiple=True, metavar="PATH=FILE", help="A FILE of - is stdin. Repeatable.")
+@click.option(
+    "--put", "puts", multiple=True, metavar="PATH=FILE", help="Write FILE to PATH; - is stdin. Repeatable."
+)
 @click.option(
     "--replace",
     "replacements",
@@ -85,10 +105,23 @@ push_option = click.option(
     metavar="FILE",
     help="As `git apply` takes it; - is stdin. Repeatable.",
 )
-@click.option("--delete", "deletes", type=api_text, multiple=True, metavar="PATH", help="A file or a folder.")
-@click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", help="A file or a folder.")
 @click.option(
-    "--mode", "modes", multiple=True, metavar="PATH=MODE", help="644, 755, or 120000 for a symlink."
+    "--delete",
+    "deletes",
+    type=api_text,
+    multiple=True,
+    metavar="PATH",
+    help="Delete a file or a folder. Repeatable.",
+)
+@click.option(
+    "--rename", "renames", multiple=True, metavar="OLD=NEW", help="Move a file or a folder. Repeatable."
+)
+@click.option(
+    "--mode",
+    "modes",
+    multiple=True,
+    metavar="PATH=MODE",
+    help="644, 755, or 120000 for a symlink. Repeatable.",
 )
 @click.option(
     "--author", type=api_text, default="", metavar="'NAME <EMAIL>'", help="By default, the token's name."
@@ -181,7 +214,7 @@ def update_refs(
 @name_argument
 @click.argument("ref", type=api_text)
 @click.option(
-    "--to", "version", type=click.IntRange(1, 2**63), metavar="VERSION", help="Where it was at this version."
+    "--to", "version", type=WholeNumber(1, 2**63), metavar="VERSION", help="Where it was at this version."
 )
 @click.option(
     "--expect", type=api_text, metavar="ID", help="Where the ref must be. Empty: it must not exist."

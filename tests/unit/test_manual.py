@@ -68,6 +68,10 @@ def test_every_command_that_is_shown_exists_with_its_flags(page):
         assert {word for word in words if re.fullmatch(r"--[a-z-]+", word)} <= known_flags, line
 
 
+def test_the_help_shows_no_name_of_a_parser_and_no_bound_of_an_integer_type():
+    assert not re.findall(r"API_TEXT|INTEGER RANGE|\d{10,}", text_of("commands.md"))
+
+
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md", "docs/walkthrough.md"])
 def test_every_file_and_name_in_the_code_that_is_pointed_to_exists(page):
     pointers = re.findall(r"`([\w/]+\.py)`(?:, `(\w+(?:\.(?!py`)\w+)?)` ?[|;])?", (ROOT / page).read_text())

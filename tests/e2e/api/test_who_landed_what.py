@@ -45,7 +45,8 @@ def test_a_commit_lands_as_itself_or_as_a_rebased_copy(server, name, seeded):
     seeded.git("push", server.url(name), "HEAD:refs/heads/agent")
     assert landed_as(server, name, root) == ("ancestor", root)
     assert landed_as(server, name, first) == ("", "")
-    assert b"has not landed" in server.cli("landed", name, "agent", check=False).stderr
+    refusal = server.cli("landed", name, "agent", check=False).stderr
+    assert b"has not landed on the default branch" in refusal
 
     # The copy of the first has the file under another name, and with another's edit.
     server.client.commit(name, "main", "m", put={"verse": POEM.replace(b"line 20", b"twenty")}, delete="poem")
