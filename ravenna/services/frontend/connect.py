@@ -2,7 +2,7 @@
 
 A method that streams can be called in two ways. With a Connect streaming content type, each message is in an
 envelope. With a plain one, as from curl, a read responds with a line of JSON for each message, and any other
-method with only its last message.
+method with one message, which is its result.
 """
 
 import json
@@ -17,6 +17,7 @@ from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, RavennaError, show
 from ravenna.limits import ApiLimits
 from ravenna.proto.events_pb2 import EventBatch
+from ravenna.proto.recall_pb2 import RecallReport
 from ravenna.replica.interface import Reply
 from ravenna.runtime import Threads
 from ravenna.services.cluster.methods import Method
@@ -140,7 +141,7 @@ async def _serve_plain(exchange: Exchange, context: RequestContext, method: Meth
         content_type = _LINES
         exchange.encode_stream_error = _error_line
     else:
-        reply = _only_last(result, content_type, encoder)
+        reply = _only_result(result, content_type, encoder)
     await exchange.respond(200, [(b"content-type", content_type)], reply)
 
 
@@ -173,13 +174,22 @@ def _end_of_stream(error: RavennaError | None) -> bytes:
     return _envelope(_END_OF_STREAM, json.dumps(end).encode())
 
 
-async def _only_last(replies: Replies, content_type: bytes, encoder: Encoder) -> AsyncGenerator[bytes, None]:
-    """Yield only the last reply. It is still a stream, so that the work stops if the client leaves."""
-    last = b""
+async def _only_result(
+    replies: Replies, content_type: bytes, encoder: Encoder
+) -> AsyncGenerator[bytes, None]:
+    """Yield only the result. It is still a stream, so that the work stops if the client leaves.
+
+    The result is the last reply, except that the replies of a recall each have only some of its steps.
+    """
+    result: Message | None = None
     async with aclosing(replies):
         async for reply in replies:
-            last = await encoder.encode(reply, content_type)
-    yield last
+            if isinstance(reply, RecallReport):
+                result = RecallReport() if result is None else result
+                result.MergeFrom(reply)
+            else:
+                result = reply
+    yield b"" if result is None else await encoder.encode(result, content_type)
 
 
 def _envelope(flags: int, data: bytes) -> bytes:

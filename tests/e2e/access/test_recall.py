@@ -67,6 +67,20 @@ def summary(report):
     )
 
 
+def test_a_plain_post_gets_every_step(server, name, agent):
+    bad = agent(server)
+    bad.put("one", "a")
+    bad.put("two", "b")
+    for dry_run, state in ((True, "planned"), (False, "done")):
+        body = json.dumps({"token": bad.id, "name": name, "dryRun": dry_run})
+        headers = {"Content-Type": "application/json"}
+        response = server.request("POST", "/ravenna.v1.Recall/RecallToken", body, headers)
+        report = json.loads(response.body)
+        assert response.status == 200 and report["finished"]
+        steps = sorted((step["ref"], step["state"]) for step in report["steps"])
+        assert steps == [("refs/heads/one", state), ("refs/heads/two", state)]
+
+
 def test_among_100_agents_one_is_taken_out_as_if_it_had_never_run(anywhere, name, agent):
     server = anywhere
     bad = agent(server, name="bad")
