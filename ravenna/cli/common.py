@@ -34,17 +34,10 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _CLONE_URL = "ravenna.clone_url"  # a key of the click context's `meta`
 
 
-class WholeNumber(click.ParamType):
-    """An integer whose upper bound is only what the API can carry. Unlike a range, `--help` leaves it out."""
-
-    name = "integer"
-
-    def __init__(self, lowest: int, highest: int) -> None:
-        self._range = click.IntRange(lowest, highest)
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        """Parse the argument, and fail if it is out of bounds."""
-        return self._range.convert(value, param, ctx)
+def whole_number(lowest: int, highest: int) -> Callable[[str], int]:
+    """The type of an option whose upper bound is only what the API can carry, so `--help` leaves it out."""
+    bounds = click.IntRange(lowest, highest)
+    return lambda text: bounds.convert(click.INT.convert(text, None, None), None, None)
 
 
 name_argument = click.argument("name", type=lambda text: repository_name(text), metavar="NAME")
@@ -52,12 +45,12 @@ data_option = click.option(
     "--data", type=click.Path(path_type=Path), help="The data folder of a server on this machine."
 )
 at_version = click.option(
-    "--at", "version", type=WholeNumber(1, 2**63), metavar="VERSION", help="Read this past version."
+    "--at", "version", type=whole_number(1, 2**63), metavar="VERSION", help="Read this past version."
 )
 count_option = click.option(
-    "-n", "--max-count", "count", type=WholeNumber(1, 2**62), metavar="N", help="At most N."
+    "-n", "--max-count", "count", type=whole_number(1, 2**62), metavar="N", help="At most N."
 )
-rate = WholeNumber(0, 10**9)  # the type of an option that is a number per second
+rate = whole_number(0, 10**9)  # the type of an option that is a number per second
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 

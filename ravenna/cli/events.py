@@ -8,7 +8,7 @@ from typing import Literal
 import click
 
 from ravenna.cli import matches
-from ravenna.cli.common import WholeNumber, api_text, connected, count_option, name_argument, printable
+from ravenna.cli.common import api_text, connected, count_option, name_argument, printable, whole_number
 from ravenna.client import Client, Event, NotFound
 from ravenna.proto.events_pb2 import Action
 from ravenna.proto.spelling import fields_of
@@ -29,7 +29,7 @@ _statuses_option = click.option(
 @click.command()
 @name_argument
 @click.option(
-    "--from", "version", type=WholeNumber(0, 2**63), metavar="VERSION", help="Start just after this."
+    "--from", "version", type=whole_number(0, 2**63), metavar="VERSION", help="Start just after this."
 )
 @click.option(
     "--ref", "patterns", type=api_text, multiple=True, metavar="PATTERN", help="Only these. Repeatable."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from ravenna.cli.common import Result, WholeNumber, api_text, client_command, name_argument
+from ravenna.cli.common import Result, api_text, client_command, name_argument, whole_number
 from ravenna.cli.writing import (
     branch_option,
     commit_result,
@@ -148,13 +148,13 @@ def merge(
 @click.option(
     "--version",
     "versions",
-    type=WholeNumber(1, 2**63),
+    type=whole_number(1, 2**63),
     multiple=True,
     metavar="VERSION",
     help="Revert the landing that made this version. Repeatable.",
 )
 @click.option(
-    "--mainline", type=WholeNumber(1, 2**31), metavar="N", help="For a merge: the parent to go back to."
+    "--mainline", type=whole_number(1, 2**31), metavar="N", help="For a merge: the parent to go back to."
 )
 # It has no -m, which in `git revert` is the mainline.
 @click.option(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from ravenna.cli.common import Result, WholeNumber, api_text, client_command, name_argument, printable
+from ravenna.cli.common import Result, api_text, client_command, name_argument, printable, whole_number
 from ravenna.client import Client, Overlap, OverlapList
 from ravenna.proto.spelling import fields_of
 
@@ -25,7 +25,7 @@ _SHORT_OID_DIGITS = 12
     "-n",
     "--max-count",
     "count",
-    type=WholeNumber(1, 2**62),
+    type=whole_number(1, 2**62),
     default=200,
     metavar="N",
     help="At most N. By default 200.",

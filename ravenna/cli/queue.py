@@ -6,13 +6,13 @@ import click
 
 from ravenna.cli.common import (
     Result,
-    WholeNumber,
     api_text,
     client_command,
     count_option,
     name_argument,
     printable,
     table,
+    whole_number,
 )
 from ravenna.client import BranchQueue, Candidate, Client, Landings, QueueEntry
 from ravenna.proto.spelling import fields_of
@@ -20,7 +20,7 @@ from ravenna.proto.spelling import fields_of
 _SHORT_OID_DIGITS = 12
 _ENTRIES_MAX = 1000  # The server gives no more.
 
-_entry_id = WholeNumber(1, 2**63)
+_entry_id = whole_number(1, 2**63)
 
 
 @click.command()

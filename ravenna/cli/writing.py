@@ -8,12 +8,12 @@ import click
 
 from ravenna.cli.common import (
     Result,
-    WholeNumber,
     api_text,
     client_command,
     name_argument,
     printable,
     progress_lines,
+    whole_number,
 )
 from ravenna.client import (
     Client,
@@ -214,7 +214,7 @@ def update_refs(
 @name_argument
 @click.argument("ref", type=api_text)
 @click.option(
-    "--to", "version", type=WholeNumber(1, 2**63), metavar="VERSION", help="Where it was at this version."
+    "--to", "version", type=whole_number(1, 2**63), metavar="VERSION", help="Where it was at this version."
 )
 @click.option(
     "--expect", type=api_text, metavar="ID", help="Where the ref must be. Empty: it must not exist."
