@@ -37,7 +37,11 @@ _CLONE_URL = "ravenna.clone_url"  # a key of the click context's `meta`
 def whole_number(lowest: int, highest: int) -> Callable[[str], int]:
     """The type of an option whose upper bound is only what the API can carry, so `--help` leaves it out."""
     bounds = click.IntRange(lowest, highest)
-    return lambda text: bounds.convert(click.INT.convert(text, None, None), None, None)
+
+    def parse(argument: Any) -> int:  # Click also passes an option's default, which is a number already.
+        return bounds.convert(click.INT.convert(argument, None, None), None, None)
+
+    return parse
 
 
 name_argument = click.argument("name", type=lambda text: repository_name(text), metavar="NAME")
