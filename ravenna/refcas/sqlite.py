@@ -160,6 +160,18 @@ class SqliteLog:
         bounds = (max(prefix, after), end, after, limit)
         return await self._run(lambda: self._db.execute(query, bounds).fetchall())
 
+    async def find_damage(self) -> str:
+        """Read the whole file, and return the first fault in its structure, or "". Other calls wait."""
+
+        def check() -> str:
+            try:
+                (verdict,) = self._db.execute("PRAGMA integrity_check(1)").fetchone()
+            except sqlite3.DatabaseError as error:
+                return str(error)
+            return "" if verdict == "ok" else " ".join(verdict.split())
+
+        return await self._run(check)
+
     def _announce(self, log: str, version: int) -> None:
         if version > self._announced.get(log, 0):
             if len(self._announced) >= _HEADS_CACHED_MAX:

@@ -14,6 +14,8 @@ from ravenna.blob.folder import make_directory, sync_directory, sync_file
 from ravenna.errors import FailedPrecondition
 from ravenna.layout import TOKEN_FILE, URL_FILE, read_line
 
+LOCK_FILE = "lock"  # Nothing is ever written to it.
+
 
 @contextmanager
 def locked(folder: Path, holder: str = "") -> Iterator[None]:
@@ -24,7 +26,7 @@ def locked(folder: Path, holder: str = "") -> Iterator[None]:
     """
     with _folder_errors(folder):
         make_directory(folder, 0o700)
-        lock = (folder / "lock").open("a")
+        lock = (folder / LOCK_FILE).open("a")
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

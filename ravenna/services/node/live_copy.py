@@ -1,18 +1,28 @@
 """Tell a data folder that was copied while its server ran from one whose server was only killed.
 
-A running server keeps a file in its folder that holds the file's own inode number, and removes it when it
-stops. In a copy the file is there, and has another inode. All of this blocks.
+A running server keeps a file in its folder, and removes it when it stops. The file says how the folder can be
+recognized, in two ways, since each fails for some folders that are no copies:
+
+- By the file's own inode number and time of modification. Some file systems number anew at each mount.
+- By the change time (ctime) of the lock file, which no copy can keep. But `chown -R` moves that too.
+
+A folder that is recognized in neither way is a copy. A snapshot of a volume is recognized, and is as sound as
+after a power cut. All of this blocks.
 """
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from ravenna.blob import folder_of
 from ravenna.layout import read_line
 from ravenna.recovery.completeness import LiveCopy
+from ravenna.services.node.data_folder import LOCK_FILE
 
 MARK_FILE = "running"
+
+_MARK = re.compile(r"(?P<file>\d+:\d+) (?P<lock>\d+)")
 
 
 def detect(folder: Path, blob_url: str) -> LiveCopy | None:
@@ -20,8 +30,14 @@ def detect(folder: Path, blob_url: str) -> LiveCopy | None:
     blob_folder = folder_of(blob_url)
     path = folder / MARK_FILE
     with suppress(OSError):
-        inode_text = read_line(path)  # It is empty if the disk was full.
-        if blob_folder and inode_text and inode_text != str(path.stat().st_ino):
+        # A full disk leaves the file empty, and a power cut may leave zeros in it.
+        mark = _MARK.fullmatch(read_line(path))
+        if not (blob_folder and mark):
+            return None
+        status = path.stat()
+        is_same_file = mark["file"] == f"{status.st_ino}:{int(status.st_mtime)}"
+        is_same_lock = 0 < int(mark["lock"]) == _lock_changed_ns(folder)
+        if not (is_same_file or is_same_lock):
             return LiveCopy(blob_folder, scratch=folder / "cache" / "check")
     return None
 
@@ -29,10 +45,28 @@ def detect(folder: Path, blob_url: str) -> LiveCopy | None:
 def set_mark(folder: Path) -> None:
     """Mark a folder as that of a running server, and as no copy."""
     with suppress(OSError), (folder / MARK_FILE).open("w") as file:  # A full disk must not stop a start.
-        print(os.fstat(file.fileno()).st_ino, file=file)
+        status = os.fstat(file.fileno())
+        # A time that is past, so that no later write has it, and even, so that any file system can store it.
+        modified_seconds = int(status.st_mtime) // 2 * 2 - 2
+        print(f"{status.st_ino}:{modified_seconds} {_lock_changed_ns(folder)}", file=file, flush=True)
+        os.utime(file.fileno(), (modified_seconds, modified_seconds))
 
 
 def clear_mark(folder: Path) -> None:
     """Mark a folder as one that can be copied."""
     with suppress(OSError):
         (folder / MARK_FILE).unlink()
+
+
+def is_mark_removed(folder: Path) -> bool:
+    """Whether the mark is certainly gone. A failure to read it must not pass for the operator's consent."""
+    with suppress(OSError):
+        return MARK_FILE not in os.listdir(folder)
+    return False
+
+
+def _lock_changed_ns(folder: Path) -> int:
+    """The change time of the lock file, or zero if there is none."""
+    with suppress(FileNotFoundError):
+        return (folder / LOCK_FILE).stat().st_ctime_ns
+    return 0

@@ -10,6 +10,7 @@ from ravenna.errors import DataLoss, RavennaError, error_for_user
 from ravenna.recovery.completeness import LiveCopy, Problem, find_problem
 from ravenna.refcas import catalog
 from ravenna.refcas.logstore import LogStore
+from ravenna.refcas.sqlite import SqliteLog
 from ravenna.runtime import Runtime
 from ravenna.services.node import live_copy
 
@@ -19,12 +20,13 @@ _ADVICE = (
     "A data folder that was copied while its server ran is torn like this; use `ravenna backup` for that.\n"
     "Put the files back or delete those repositories. For other ways, see docs/operating.md#a-torn-copy."
 )
+_COPY_ADVICE = f"To serve this copy as it is, delete the file `{live_copy.MARK_FILE}` in it."
+_LOG_ADVICE = "Stop it, remove log.sqlite*, and run `ravenna restore`. See docs/operating.md#a-torn-copy."
 
 _PAGE_NAMES = 256
 _NAMES_SHOWN = 10
-_REST_FACTOR = (
-    10  # Between two looks at the damaged repositories, it rests so many times as long as one takes.
-)
+# Between two looks at the damaged repositories, it rests so many times as long as one takes.
+_REST_FACTOR = 10
 
 
 class StartCheck:
@@ -45,6 +47,7 @@ class StartCheck:
         self._data_folder = data_folder
         self._blob_url = blob_url
         self._live_copy: LiveCopy | None = None  # until it is found whole, or the operator accepts it
+        self._log_damage = ""  # It is looked for only in such a copy.
         # These three are by the repository's id, since names may change meanwhile.
         self._names: dict[str, str] = {}  # of all that have been listed
         self._unchecked: set[str] = set()  # those whose check has failed
@@ -54,11 +57,13 @@ class StartCheck:
     def is_torn(self) -> bool:
         """Whether the server must report as not ready."""
         stops_clones = any(problem.stops_clones for problem in self._problems.values())
-        return bool(self._live_copy or (self._data_folder and stops_clones))
+        return bool(self._live_copy or self._log_damage or (self._data_folder and stops_clones))
 
     @property
     def summary(self) -> str:
         """What there is to say at `/readyz`, or "". It names no repository, since anyone may read it."""
+        if self._log_damage:
+            return "the log in the data folder is damaged"
         if self._problems:
             return f"{len(self._problems)} repositories are not whole; the server's log names them"
         if self._data_folder and (self._unchecked or not self.has_seen_all.is_set()):
@@ -68,11 +73,16 @@ class StartCheck:
     def warning(self) -> str:
         """Return the lines that tell whoever has started the server what is known so far, or ""."""
         level = "NOT READY" if self.is_torn else "WARNING"
+        if self._log_damage:
+            return f"{level}: {self.summary}: {self._log_damage}\n{_LOG_ADVICE}\n\n"
         if self._problems:
             lines = [f"{level}: {len(self._problems)} repositories are not whole."]
             for repository_id, problem in islice(self._problems.items(), _NAMES_SHOWN):
                 lines.append(f"    {self._names[repository_id]}: {problem.text}")
-            return "\n".join([*lines, _ADVICE, "", ""])
+            lines.append(_ADVICE)
+            if self._live_copy and not any(problem.stops_clones for problem in self._problems.values()):
+                lines.append(_COPY_ADVICE)
+            return "\n".join([*lines, "", ""])
         if self.summary:
             return f"{level}: {self.summary}. The log and /readyz will tell the result.\n\n"
         return ""
@@ -103,6 +113,9 @@ class StartCheck:
     async def run(self) -> None:
         """Run until every repository is found whole."""
         rest_seconds_min = self._runtime.limits.compactor.start_check_again_seconds
+        if await self._is_copied_log_damaged():  # Then its list of repositories cannot be trusted either.
+            self.has_seen_all.set()
+            return
         while not await self._check_all_names():
             await asyncio.sleep(rest_seconds_min)
         await self._settle_live_copy()
@@ -122,6 +135,14 @@ class StartCheck:
             round_seconds = loop.time() - start_seconds
         self._names.clear()
 
+    async def _is_copied_log_damaged(self) -> bool:
+        """Check the log of a running server's copy, whose files may be from different moments."""
+        if self._live_copy and isinstance(self._log_store, SqliteLog):
+            self._log_damage = await self._log_store.find_damage()
+        if self._log_damage:
+            log.error("the log in the data folder is damaged", extra={"cause": self._log_damage})
+        return bool(self._log_damage)
+
     def _pending(self) -> list[str]:
         return sorted(self._unchecked | self._problems.keys())
 
@@ -135,6 +156,7 @@ class StartCheck:
                         if repository_id not in self._names:
                             self._names[repository_id] = name
                             await self._check(repository_id)
+                            await self._settle_live_copy(has_seen_all=False)
                     after = rows[-1][0]
         except DataLoss as damage:
             log.error("the repositories cannot be listed", extra={"cause": str(damage)})
@@ -182,11 +204,12 @@ class StartCheck:
             after = rows[-1][0]
         return True
 
-    async def _settle_live_copy(self) -> None:
+    async def _settle_live_copy(self, has_seen_all: bool = True) -> None:
         """Stop treating the folder as a copy once it is whole, or the operator has removed its mark."""
         if not (self._live_copy and self._data_folder):
             return
         in_thread = self._runtime.threads.run
-        if not self._pending() or not await in_thread(live_copy.detect, self._data_folder, self._blob_url):
+        is_whole = has_seen_all and not self._pending()
+        if is_whole or await in_thread(live_copy.is_mark_removed, self._data_folder):
             await in_thread(live_copy.set_mark, self._data_folder)
             self._live_copy = None

@@ -1,11 +1,17 @@
 """The check at a start, in process: what it says until it has ended, and that nothing ends it early."""
 
 import asyncio
+import errno
+import os
 import shutil
+from contextlib import closing
 
 import pytest
 
 from ravenna.errors import Unavailable
+from ravenna.refcas.logstore import Swap
+from ravenna.refcas.sqlite import SqliteLog
+from ravenna.runtime import ThreadPool
 from ravenna.services.node import live_copy
 from ravenna.services.node.start_check import StartCheck
 from tests.support.garbage import BASE, MAIN, start
@@ -51,3 +57,142 @@ async def test_a_failed_check_is_made_again_and_holds_up_no_other(tmp_path, faul
         while not check.summary.startswith("2 repositories"):
             await asyncio.sleep(0.001)
     running.cancel()
+
+
+def change_again(path, earlier):
+    """Move a file's change time past that of `earlier`, as `chown` does, however coarse the clock is."""
+    earlier_ns = earlier.stat().st_ctime_ns
+    while path.stat().st_ctime_ns <= earlier_ns:
+        path.chmod(path.stat().st_mode)
+
+
+def renamed(folder):
+    return folder.rename(folder.with_name("renamed"))
+
+
+def renumbered(folder):
+    shutil.copy2(folder / "running", folder / "other")
+    (folder / "other").replace(folder / "running")
+    return folder
+
+
+def given_another_owner(folder):
+    for name in "lock", "running":
+        change_again(folder / name, folder / name)
+    return folder
+
+
+def without_its_lock(folder):
+    (folder / "lock").unlink()
+    return folder
+
+
+def cut_off_from_power(folder):
+    (folder / "running").write_bytes(bytes(40))
+    return folder
+
+
+def copied(folder):
+    copy = shutil.copytree(folder, folder.with_name("copy"))
+    change_again(copy / "lock", folder / "lock")
+    return copy
+
+
+def overwritten_by_its_copy(folder):
+    """The files keep their inode numbers, as they may also by chance."""
+    shutil.copytree(copied(folder), folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    change_again(folder / "lock", folder / "lock")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("event", "is_copy"),
+    [
+        (renamed, False),
+        (renumbered, False),
+        (given_another_owner, False),
+        (without_its_lock, False),
+        (cut_off_from_power, False),
+        (copied, True),
+        (overwritten_by_its_copy, True),
+    ],
+)
+def test_only_a_copy_of_a_killed_servers_folder_is_taken_for_one(tmp_path, event, is_copy):
+    folder = tmp_path / "data"
+    folder.mkdir()
+    (folder / "lock").touch()
+    live_copy.set_mark(folder)
+    folder = event(folder)
+    assert bool(live_copy.detect(folder, (folder / "blobs").as_uri())) == is_copy
+
+
+def marked_copy(tmp_path):
+    (tmp_path / "data").mkdir()
+    live_copy.set_mark(tmp_path / "data")
+    return shutil.copytree(tmp_path / "data", tmp_path / "copy")
+
+
+async def test_a_copy_can_be_accepted_before_every_repository_is_checked(tmp_path):
+    site = await start(tmp_path)
+    folder = marked_copy(tmp_path)
+    check = await opened(site, folder)
+    with site.log.pause_once("before scan") as first_page:
+        running = asyncio.create_task(check.run())
+        await first_page.reached()
+        (folder / "running").unlink()
+    with site.log.pause_once("before scan") as next_page:
+        await next_page.reached()
+        assert (check.is_torn, check.summary) == (False, "the repositories are still being checked")
+    await running
+
+
+async def test_a_copy_is_not_ready_if_the_files_of_its_log_are_from_different_moments(tmp_path):
+    site = await start(tmp_path)
+    folder = marked_copy(tmp_path)
+    path = tmp_path / "data" / "log.sqlite"
+    with closing(ThreadPool(1, "log")) as thread:
+
+        async def open_and_write(keys, size_bytes):
+            log = SqliteLog(path, thread)
+            await log.open()
+            assert await log.swap([Swap(key, await log.get(key), os.urandom(size_bytes)) for key in keys])
+            return log
+
+        # Each close moves the write-ahead log into the main file, which the copy has from before the second.
+        await (await open_and_write([f"other/{number}" for number in range(200)], 100)).close()
+        shutil.copy(path, folder)
+        await (await open_and_write([f"other/{number}" for number in range(0, 200, 2)], 300)).close()
+        log = await open_and_write(["other/last"], 3000)
+        shutil.copy(f"{path}-wal", folder)
+        assert await log.find_damage() == ""
+        await log.close()
+
+        log = SqliteLog(folder / "log.sqlite", thread)
+        await log.open()
+        check = StartCheck(log, site.blobs, site.runtime, folder, (folder / "blobs").as_uri())
+        await check.open()
+        await check.run()
+        await log.close()
+    assert (check.is_torn, check.summary) == (True, "the log in the data folder is damaged")
+    assert "ravenna restore" in check.warning()
+    await check.close()
+    assert (await opened(site, folder)).is_torn
+
+
+async def test_a_mark_that_cannot_be_read_for_a_while_does_not_accept_a_copy(tmp_path, monkeypatch):
+    site = await start(tmp_path)
+    for key in [key for key in site.blobs.blobs if "/packs/" in key]:
+        await site.blobs.delete(key)
+    folder = marked_copy(tmp_path)
+    check = await opened(site, folder)
+
+    def fail(path):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(live_copy, "read_line", fail)
+        patch.setattr(live_copy.os, "listdir", fail)
+        running = asyncio.create_task(check.run())
+        await check.has_seen_all.wait()
+    running.cancel()
+    assert live_copy.detect(folder, (folder / "blobs").as_uri())
