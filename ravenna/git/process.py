@@ -77,9 +77,11 @@ class Git(Protocol):
         """
 
 
-async def run_git(git: Git, arguments: Sequence[str], folder: Path, stdin: bytes = b"") -> bytes:
+async def run_git(
+    git: Git, arguments: Sequence[str], folder: Path, stdin: bytes = b"", env: Mapping[str, str] | None = None
+) -> bytes:
     """Run a git command that prints little, and return all of its output. Raises `GitFailed`."""
-    async with aclosing(git.stream(arguments, folder, stdin)) as output:
+    async with aclosing(git.stream(arguments, folder, stdin, env)) as output:
         return b"".join([chunk async for chunk in output])
 
 

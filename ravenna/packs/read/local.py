@@ -192,6 +192,7 @@ class PackSet:
             data = self._part(copy.pack, PACK)
             _, size, base, start = entries.read_header(data, copy.offset, self._format.oid_bytes)
             if size > bytes_max:
+                next(entries.inflate_chunks(data, start, size))  # A rotted size raises `BadEntry` instead.
                 raise TooLarge
             if base is None:
                 content, _ = entries.inflate(data, start, size)

@@ -1,8 +1,9 @@
 """Make new packs from the entries of others, with no search for deltas. All of this blocks.
 
-Entries are copied byte for byte, with the CRC that their index has for them, so nothing is inflated or
-hashed. There are two exceptions. A delta that names its base by offset gets a new header if the distance
-may have changed. And a delta is stored whole if its base is left behind, or its chain would be too long.
+Entries are copied byte for byte, and checked only by the CRC that their index has for them, so nothing is
+inflated or hashed. There are two exceptions. A delta that names its base by offset gets a new header if the
+distance may have changed. And a delta is stored whole if its base is left behind, or its chain would be too
+long.
 
 A copy is planned for all entries at once, on the arrays of a `table.EntryTable`, which explains the terms.
 """
@@ -46,6 +47,7 @@ def copy_packs(
     split: bool,
     only: set[bytes] | None = None,
     keep_ranks: bool = False,
+    checks_entries: bool = True,
 ) -> list[NewPack]:
     """Copy every object of the sources, or `only` these, into new packs whose paths start with `stem`.
 
@@ -54,6 +56,8 @@ def copy_packs(
 
     With `keep_ranks`, deltas go on resting on other packs. Without it the new packs need no other, so the
     sources must hold the whole chain of each delta.
+
+    Raises `DataLoss` for a damaged entry. Turn `checks_entries` off only if the new packs will be verified.
     """
     table = EntryTable(sources, FORMATS[format_name])
     rows = table.least_copies
@@ -76,7 +80,7 @@ def copy_packs(
 
     new_packs = []
     with PackSet(sources, table.format) as objects:
-        writer = _Writer(table, base_rows, made_whole, objects)
+        writer = _Writer(table, base_rows, made_whole, objects, checks_entries)
         for content, its_rows in rows_by_content.items():
             if not len(its_rows):
                 continue
@@ -234,7 +238,10 @@ def _deltas_to_make_whole(table: EntryTable, base_rows: Numbers, selected: Mask)
 class _Writer:
     """Writes the new packs of one copy."""
 
-    def __init__(self, table: EntryTable, base_rows: Numbers, made_whole: Mask, objects: PackSet) -> None:
+    def __init__(
+        self, table: EntryTable, base_rows: Numbers, made_whole: Mask, objects: PackSet, checks_entries: bool
+    ) -> None:
+        self._checks_entries = checks_entries
         self._table = table
         self._base_rows = base_rows
         self._made_whole = made_whole
@@ -291,6 +298,10 @@ class _Writer:
         piece_ends = [*ends[:-1][is_gap].tolist(), int(ends[-1])]
         for start, end in zip(piece_starts, piece_ends, strict=True):
             file.write(data[start:end])
+        if self._checks_entries:  # The new pack's own checksum would vouch for a source that has rotted.
+            bounds = zip(starts.tolist(), ends.tolist(), strict=True)
+            crcs = np.fromiter((zlib.crc32(data[start:end]) for start, end in bounds), np.uint32, len(rows))
+            self._table.require(rows, crcs == self._table.crcs[rows], "it fails its checksum")
 
     def _as_whole(self, row: int) -> bytes:
         """A new entry that holds this row's object with no delta."""

@@ -28,7 +28,7 @@ def verified_copy(
     sources: Sequence[LocalPack], stem: str, format_name: str, split: bool, keep_ranks: bool = False
 ) -> list[NewPack]:
     """Copy packs with `copy_packs`, and `verify` that the new ones hold exactly the sources' objects."""
-    outputs = copy_packs(sources, stem, format_name, split, keep_ranks=keep_ranks)
+    outputs = copy_packs(sources, stem, format_name, split, keep_ranks=keep_ranks, checks_entries=False)
     if not keep_ranks and any(new.description.thin for new in outputs):
         raise RavennaError("a new pack needs another, and should not")
     # The name is for messages, where it follows "pack".

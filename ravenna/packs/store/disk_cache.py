@@ -33,7 +33,9 @@ from pathlib import Path
 from typing import Any
 
 from ravenna.concurrency.fan_out import for_each
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import DataLoss, DiskFull, RavennaError, disk_errors
+from ravenna.git.block_checksums import BlockChecksums
 from ravenna.packs.read.local import PACK, LocalPack
 from ravenna.packs.store.descriptors import OpenFile
 from ravenna.packs.store.file_stamps import Stamp, any_replaced, oldest_first, stamp, stamp_of, stamps_by_path
@@ -43,8 +45,10 @@ from ravenna.packs.store.scratch import Scratch
 from ravenna.packs.store.stored import PARTS, BlobPart, NewPack, PackStore, blob_part, file_chunks
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
+from ravenna.units import MIB
 
 _NO_INODE = 0  # in the stamp of a file that must be checked again
+_PACK_BLOCKS_BYTES_MAX = 64 * MIB  # of memory, which is enough for 1 TiB of packs
 
 
 class PackCache:
@@ -65,6 +69,10 @@ class PackCache:
         self._pins: Counter[str] = Counter()  # how many jobs are using each path
         self._busy: dict[str, asyncio.Task[None]] = {}  # the task that is at work on each path
         self.rows = RowChecker()
+        # The checksums of the blocks of the packs that C git has read. See `views/traced_reads.py`.
+        self.pack_blocks: LruCache[tuple[str, FileChecksum], BlockChecksums] = LruCache.of_bytes(
+            _PACK_BLOCKS_BYTES_MAX
+        )
         # The repository's id and the version of each view, by its directory. A view has links to these files.
         self.views: dict[Path, tuple[str, int]] = {}
         # How often a file has proved damaged. Replacing it does not mend a view's link to it.

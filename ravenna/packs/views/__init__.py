@@ -2,4 +2,5 @@
 
 view          bare repositories of one version
 completions   the complete packs that stand in for thin ones there
+traced_reads  the check of the pack entries that git has read there
 """

@@ -8,15 +8,17 @@ eviction from the cache disturbs no git that is running in it. Thin packs are re
 C git checks little of what it reads, so from a rotted file it may fail, or succeed with a wrong result. So a
 view knows the checksum of each of its files. Its indexes and accelerators are checked before and after
 each use, and its packs before it as far as a budget allows. All are checked after git has failed or has made
-a pack. A damaged view is dropped, and the next is built from files that have been checked against the
-manifest, and downloaded again if need be.
+a pack. After a merge or a query, so are the entries that git has read (`traced_reads.py`). A damaged view is
+dropped, and the next is built from files that have been checked against the manifest, and downloaded again if
+need be.
 """
 
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -27,17 +29,20 @@ from ravenna.git.hashes import FORMATS, TREE
 from ravenna.git.process import GitFailed
 from ravenna.git.refnames import INTERNAL
 from ravenna.packs.read.local import INDEX, PACK, LocalPack
-from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.disk_cache import PackCache, unlink_all
 from ravenna.packs.store.file_stamps import Stamp, stamps
 from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files, file_checksums, within_budget
 from ravenna.packs.store.stored import DamagedPack, accelerator_parts, blob_part, retry_if_repacked
 from ravenna.packs.views.completions import Completions
+from ravenna.packs.views.traced_reads import TRACE_VARIABLE, TraceChecker, start_trace
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.refs import Refs
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
+
+_keeps_partial_result = ContextVar("keeps_partial_result", default=False)
 
 # A tip that a force push replaced after it was advertised must still be served. And some versions of git
 # would read attributes from HEAD, whichever commit a request is about: see `Views.attributes_file`.
@@ -66,6 +71,7 @@ class _View:
     users: int = 1  # the requests that use it, and one more while it is the newest
     checksums: dict[str, FileChecksum] = field(default_factory=dict)  # of the same files
     is_damaged: bool = False
+    traces: int = 0  # how many have been started in it
     # These look for damage: in all but the packs, in those within the budget too, and in every file.
     # Requests that come together share a run.
     check_indexes: SharedCheck = field(init=False)
@@ -139,6 +145,25 @@ def _with_few_refs(state: State) -> State:
     return State(state.header, state.version, Refs(refs), dict(state.packs))
 
 
+@contextmanager
+def keeping_partial_result() -> Iterator[None]:
+    """Have views checked even if their use is cut short by a timeout or an error, until the block ends."""
+    token = _keeps_partial_result.set(True)
+    try:
+        yield
+    finally:
+        _keeps_partial_result.reset(token)
+
+
+def _is_reader_waiting() -> bool:
+    """Whether a generator is being closed by a task that goes on: one that is not cancelled or gone."""
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # The event loop has ended.
+        return False
+    return task is not None and not task.cancelling()
+
+
 class Views:
     """One repository's views. Requests share the newest, and an older one goes with its last user.
 
@@ -161,7 +186,10 @@ class Views:
         self._runtime = runtime
         self._newest: _View | None = None
         self._building = asyncio.Lock()
-        self._is_suspect = False  # whether the next use must check every file first
+        self._traces = TraceChecker(cache.pack_blocks, runtime.threads)
+        # While the first is ahead, a use must check every file first.
+        self._suspicions_raised = 0
+        self._suspicions_cleared = 0
         self._closed = False
 
     @asynccontextmanager
@@ -173,24 +201,69 @@ class Views:
         """
         view = await self._acquire_checked()
         try:
-            try:
+            check = partial(self._check_all, view) if makes_pack else view.check_indexes
+            async with self._checked_after(view, check):
                 yield view.directory
-            except Exception as error:
-                if isinstance(error, GitFailed) or not isinstance(error, RavennaError):
-                    self._is_suspect = True
-                    await self._check_all(view)
-                    if view.is_damaged:
-                        raise CacheDamaged from error
-                raise
-            await (self._check_all(view) if makes_pack else view.check_indexes())
-            if view.is_damaged:
-                raise CacheDamaged
         except asyncio.CancelledError:
             # A client leaves as soon as it sees a bad pack or git's complaint, and that cancels the block.
-            self._is_suspect |= makes_pack
+            self._suspicions_raised += makes_pack
             raise
         finally:
             self._release(view)
+
+    @asynccontextmanager
+    async def open_traced(self) -> AsyncIterator[tuple[Path, dict[str, str]]]:
+        """Like `open`, with variables for git's environment. The end also checks the entries that git read.
+
+        It is for a run whose result is believed, or whose failure can pass for an answer.
+        """
+        view = await self._acquire_checked()
+        view.traces += 1
+        trace = view.directory / f"trace-{view.traces}"
+        packs = {path: file for path, file in view.checksums.items() if path.endswith(PACK)}
+        packs_bytes = sum(pack.size_bytes for pack in packs.values())
+        is_traced = packs_bytes > self._runtime.limits.objects.job_rot_check_bytes_max
+
+        async def check_traced() -> None:
+            await view.check_indexes()
+            format = FORMATS[self._follower.state.header.object_format]
+            if not (view.is_damaged or await self._traces.is_sound(trace, packs, format)):
+                self._drop_damaged(view)
+
+        try:
+            if is_traced:
+                await self._runtime.run_to_completion(start_trace, trace)
+            async with self._checked_after(view, check_traced if is_traced else view.check_all):
+                yield view.directory, {TRACE_VARIABLE: str(trace)} if is_traced else {}
+        finally:
+            if is_traced:
+                self._cache.scratch.remove_in_background(partial(unlink_all, [str(trace)]))
+            self._release(view)
+
+    @asynccontextmanager
+    async def _checked_after(self, view: _View, check: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+        """Run a check after the block, or that of all files if git fails. Raises `CacheDamaged`."""
+
+        async def require_sound(check: Callable[[], Awaitable[None]]) -> None:
+            await check()
+            if view.is_damaged:
+                raise CacheDamaged
+
+        try:
+            yield
+        except GeneratorExit:
+            # The block is in a generator whose reader has all that it needs, such as one page of a log.
+            if _is_reader_waiting():
+                await require_sound(check)
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, GitFailed) or not isinstance(error, RavennaError | asyncio.CancelledError):
+                self._suspicions_raised += 1
+                await require_sound(partial(self._check_all, view))
+            elif _keeps_partial_result.get():
+                await require_sound(check)
+            raise
+        await require_sound(check)
 
     @asynccontextmanager
     async def attributes_file(self, rules: bytes) -> AsyncIterator[list[str]]:
@@ -236,7 +309,8 @@ class Views:
     async def _acquire_checked(self) -> _View:
         """Like `_acquire`, but a view in which a check finds damage is replaced first."""
         view = await self._acquire(self._follower.state.version)
-        is_suspect = self._is_suspect or view.damage_count != self._cache.damage_count
+        is_suspect = self._suspicions_raised > self._suspicions_cleared
+        is_suspect |= view.damage_count != self._cache.damage_count
         try:
             await (self._check_all(view) if is_suspect else view.check_some())
         except BaseException:
@@ -248,16 +322,21 @@ class Views:
         return await self._acquire(view.version)
 
     async def _check_all(self, view: _View) -> None:
+        # What comes up during the check may be in a file that it has passed already.
         damage_count = self._cache.damage_count
+        suspicions = self._suspicions_raised
         await view.check_all()
         view.damage_count = damage_count
-        self._is_suspect = False
+        self._suspicions_cleared = max(self._suspicions_cleared, suspicions)
 
     async def _check(self, view: _View, pack_bytes_max: int | None) -> None:
-        """Look for damage in a view's files. If there is any, distrust all that a view is built from."""
+        """Look for damage in a view's files, and drop it if there is any."""
         files = view.checksums if pack_bytes_max is None else within_budget(view.checksums, pack_bytes_max)
-        if view.is_damaged or not await self._runtime.threads.run(damaged_files, files):
-            return
+        if not view.is_damaged and await self._runtime.threads.run(damaged_files, files):
+            self._drop_damaged(view)
+
+    def _drop_damaged(self, view: _View) -> None:
+        """Void the results of a view's users, and distrust all that a view is built from."""
         view.is_damaged = True
         self._cache.require_recheck(self._follower.id)
         self.drop()

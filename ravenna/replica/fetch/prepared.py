@@ -23,6 +23,7 @@ similar clones then go straight to C git.
 import asyncio
 import os
 import sys
+import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ from ravenna.packs.helper import Helpers
 from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.packs.repack import copying
 from ravenna.packs.store.disk_cache import PackCache
-from ravenna.packs.store.rot import FileChecksum, damaged_files, file_checksums
+from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files, file_checksums
 from ravenna.packs.store.stored import NewPack
 from ravenna.replica.fetch.spool import read_exactly
 from ravenna.replica.state.repository import CacheEpoch
@@ -200,13 +201,15 @@ class PreparedPacks:
                 if roots is None:
                     object_count = prepared.index.count
                     path = Path(prepared.pack.stem + PACK)
+                    crc32 = prepared.checksums[str(path)].crc32
                 else:
                     part = await self._copy_reached(prepared, roots, directory, format)
                     object_count = part.description.objects
                     path = cast(Path, part.parts[PACK])
+                    crc32 = part.description.pack_crc32
                 file = await self._runtime.run_to_completion(path.open, "rb")
             with file:
-                yield object_count, self._read_entries(file.fileno(), format)
+                yield object_count, self._read_entries(prepared, file.fileno(), crc32, format)
         finally:
             if roots is not None:
                 self._cache.scratch.remove(directory)
@@ -255,15 +258,30 @@ class PreparedPacks:
             return await self._runtime.run_to_completion(copying.copy_reached, *arguments)
         return await helper.call(self._helpers, copying.copy_reached, *arguments)
 
-    async def _read_entries(self, descriptor: int, format: ObjectFormat) -> AsyncGenerator[bytes, None]:
-        """Stream a pack file without its header and its trailer."""
+    async def _read_entries(
+        self, prepared: PreparedPack, descriptor: int, crc32: int, format: ObjectFormat
+    ) -> AsyncGenerator[bytes, None]:
+        """Stream a pack file without its header and its trailer. Raises `CacheDamaged` at the end.
+
+        A bit may flip while a long clone is made, and the response must then not be cached.
+        """
         status = await self._runtime.run_to_completion(os.fstat, descriptor)
         end = status.st_size - format.oid_bytes
         if end < PACK_HEADER_BYTES:
             raise Unavailable("the server's cache was cut short; try again")
-        for offset in range(PACK_HEADER_BYTES, end, _PIECE_BYTES):
-            length = min(_PIECE_BYTES, end - offset)
-            yield await self._runtime.run_to_completion(read_exactly, descriptor, offset, length)
+        seen_crc32 = 0
+
+        def read_entries_from(offset: int) -> bytes:
+            nonlocal seen_crc32
+            piece = read_exactly(descriptor, offset, min(_PIECE_BYTES, status.st_size - offset))
+            seen_crc32 = zlib.crc32(piece, seen_crc32)
+            return piece[max(PACK_HEADER_BYTES - offset, 0) : max(end - offset, 0)]
+
+        for offset in range(0, status.st_size, _PIECE_BYTES):
+            yield await self._runtime.run_to_completion(read_entries_from, offset)
+        if seen_crc32 != crc32:
+            self._drop(prepared)
+            raise CacheDamaged
 
     def _drop(self, prepared: PreparedPack) -> None:
         """Take a pack out of the cache, if it is there."""

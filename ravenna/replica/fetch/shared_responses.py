@@ -18,6 +18,7 @@ from ravenna.blob import BlobInfo, BlobMissing
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError, disk_errors
 from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.rot import CacheDamaged
 from ravenna.packs.store.stored import BlobPart, PackStore, responses_prefix
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
@@ -98,6 +99,8 @@ class BlobStoreResponses:
                 spool.is_sideband_framed = False  # The pieces may end in the middle of a line.
                 while piece := await in_thread(file.read, _PIECE_BYTES):
                     await spool.write(piece)
+            if spool.crc32 != body.crc32:  # A bit has flipped since the download, so it must not be cached.
+                raise CacheDamaged
             return True
         finally:
             self._cache.scratch.remove(directory)

@@ -295,9 +295,9 @@ class GitQueries:
         if path_arguments:
             command += ["--", *path_arguments]
         env = {"GIT_LITERAL_PATHSPECS": "0", **(env or {})}  # Each argument says itself how it is to match.
-        async with self._repository.views.open() as view:
+        async with self._repository.views.open_traced() as (view, tracing):
             try:
-                async with aclosing(self._stream(command, view, env)) as chunks:
+                async with aclosing(self._stream(command, view, env | tracing)) as chunks:
                     yield _OutputReader(chunks)
             except EOFError:
                 pass

@@ -320,9 +320,9 @@ class GitRunner:
         # The alternate is relative to the view, in which git runs.
         env = {"GIT_OBJECT_DIRECTORY": str(directory), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
         output = bytearray()
-        async with self._repository.views.open() as view:
+        async with self._repository.views.open_traced() as (view, tracing):
             try:
-                stream = self._git.stream(arguments, view, b"", env, None, self._time_allowance)
+                stream = self._git.stream(arguments, view, b"", env | tracing, None, self._time_allowance)
                 async with aclosing(stream) as chunks:
                     async for chunk in chunks:
                         if on_output:

@@ -10,6 +10,7 @@ from ravenna.errors import Unavailable
 from ravenna.replica.fetch.spool import ResponseSpool
 from tests.support.fetches import SOURCES, Answer, begin, clone, fetch, request
 from tests.support.garbage import BASE, DAY, MAIN, OLDER, gc, let_a_compactor_run, start
+from tests.support.large_file import flip
 from tests.support.memory import settled
 from tests.support.packs import blob, commit, snapshot, tag, tree, whole
 from tests.support.site import collect
@@ -207,6 +208,38 @@ async def test_a_damaged_shared_answer_is_made_again(site, which):
     site.blobs.blobs[key] = site.blobs.blobs[key][:-9] + b"different"
     assert (await fetch(site.new_replica(), ALL)).objects == 6
     assert "blob_store" not in sources(site)
+
+
+def flip_once_writing_has_begun(monkeypatch, folder, pattern):
+    """Have a bit near the end of a file flip when the first piece of a response is written."""
+    write = ResponseSpool.write
+
+    async def flip_and_write(spool, data):
+        monkeypatch.undo()
+        [path] = folder.rglob(pattern)
+        flip(path, path.stat().st_size - 1000)
+        await write(spool, data)
+
+    monkeypatch.setattr(ResponseSpool, "write", flip_and_write)
+
+
+async def test_a_shared_answer_that_rots_while_it_is_sent_is_not_kept(site, monkeypatch):
+    for _ in range(2):
+        await fetch(site.replica, ALL)
+    assert await shared(site)
+    flip_once_writing_has_begun(monkeypatch, site.folder, "answer")
+    replica = site.new_replica()
+    rotted, again = [await fetch(replica, ALL) for _ in range(2)]
+    assert rotted.pack != again.pack  # Git would have seen that it fails its own checksum.
+    assert again.objects == 6
+
+
+async def test_a_prepared_pack_that_rots_while_it_is_sent_leaves_no_answer(tmp_path, monkeypatch):
+    site = await start_big(tmp_path, read_pack_bytes_max=1 << 20)
+    flip_once_writing_has_begun(monkeypatch, tmp_path, "prepared-*.pack")
+    assert "cache was damaged" in (await fetch(site.replica, ALL)).error
+    assert (await fetch(site.replica, ALL)).objects == 6
+    await site.runtime.tasks.wait()
 
 
 async def test_an_answer_is_not_found_until_it_is_wholly_stored(site):

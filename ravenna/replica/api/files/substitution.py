@@ -92,8 +92,10 @@ class Substitution:
         arguments = _git_arguments(format, self._commit, commit_content)
         output = b""
         async with (
-            views.open() as view,
-            aclosing(self._git.stream(arguments, view, env=_ENVIRONMENT, time=self._time)) as chunks,
+            views.open_traced() as (view, tracing),
+            aclosing(
+                self._git.stream(arguments, view, env=_ENVIRONMENT | tracing, time=self._time)
+            ) as chunks,
         ):
             async for chunk in chunks:
                 output += chunk

@@ -12,13 +12,15 @@ import asyncio
 import zlib
 from bisect import bisect_right
 from collections.abc import AsyncGenerator, Callable, Hashable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from msgspec import msgpack
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError
+from ravenna.packs.store.rot import CacheDamaged
+from ravenna.packs.views.view import keeping_partial_result
 from ravenna.proto.pages import Page
 from ravenna.runtime import Runtime
 from ravenna.units import KIB
@@ -117,10 +119,14 @@ class ReadAhead:
         async with aclosing(list_items(start)) as items:
             await take_until(items, is_page_covered)
             seconds = max(self._limits.read_ahead_seconds, _TIME_FACTOR * (loop.time() - started))
-            # A failure further on is for the page that gets there to report.
-            with suppress(TimeoutError, RavennaError):
-                async with asyncio.timeout(seconds):
-                    await take_until(items, is_window_full)
+            try:
+                with keeping_partial_result():
+                    async with asyncio.timeout(seconds):
+                        await take_until(items, is_window_full)
+            except CacheDamaged:  # Any of the items may be wrong.
+                raise
+            except (TimeoutError, RavennaError):
+                pass  # A failure further on is for the page that gets there to report.
         if block:
             await self._add_block(window, block)
         return window

@@ -289,8 +289,8 @@ class Survey:
         graph = {}
         command = ["rev-list", "--parents", "--ignore-missing", "--stdin"]  # A tip may be past retention.
         async with (
-            self._repository.views.open() as view,
-            aclosing(lines_of(self._git.stream(command, view, "".join(lines).encode()))) as output,
+            self._repository.views.open_traced() as (view, tracing),
+            aclosing(lines_of(self._git.stream(command, view, "".join(lines).encode(), tracing))) as output,
         ):
             async for batch in output:
                 for line in batch:

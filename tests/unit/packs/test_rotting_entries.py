@@ -1,0 +1,204 @@
+"""A flipped bit in a cached pack that is too large to check before each use reaches no result."""
+
+import asyncio
+import random
+from contextlib import aclosing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from ravenna.concurrency.lru import LruCache
+from ravenna.errors import DataLoss, LimitExceeded
+from ravenna.git.hashes import SHA1
+from ravenna.git.packindex import PackIndex
+from ravenna.git.process import GitProcess, run_git
+from ravenna.limits import Limits
+from ravenna.packs.read.local import INDEX, PACK, PackSet
+from ravenna.packs.repack.salvage import salvage
+from ravenna.packs.store import rot
+from ravenna.packs.store.rot import CacheDamaged
+from ravenna.packs.store.stored import PARTS
+from ravenna.packs.views.traced_reads import TRACE_VARIABLE, TraceChecker, start_trace
+from ravenna.refcas import installation
+from ravenna.replica.api.read.read_ahead import ReadAhead
+from ravenna.replica.graph.git_queries import GitQueries
+from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.land.git_runner import GitRunner
+from tests.support import packs
+from tests.support.garbage import MAIN
+from tests.support.large_file import flip
+from tests.support.memory import InlineThreads
+from tests.support.packs import blob, commit, tree
+from tests.support.server import run
+from tests.support.site import CALLER, NAME, Site
+
+FILE = b"100644"
+TREE_TO_BLOB = 0x10  # in the first byte of an entry
+MORE_SIZE_BYTES = 0x80
+
+BALLAST = blob(random.Random(0).randbytes(500_000))  # With it, a trace is cheaper than reading the pack.
+A, B, C = blob(b"a\n"), blob(b"b\n"), blob(b"c\n")
+FOLDERS = {
+    "base": tree((FILE, b"a", A)),
+    "ours": tree((FILE, b"a", A), (FILE, b"b", B)),
+    "theirs": tree((FILE, b"a", A), (FILE, b"c", C)),
+}
+ROOTS = {side: tree((FILE, b"ballast", BALLAST), (b"40000", b"d", it)) for side, it in FOLDERS.items()}
+FIRST = commit(ROOTS["base"])
+SECOND = commit(ROOTS["ours"], FIRST)
+THIRD = commit(ROOTS["theirs"], SECOND)
+MERGED_FOLDER = tree((FILE, b"a", A), (FILE, b"b", B), (FILE, b"c", C))
+MERGED = tree((FILE, b"ballast", BALLAST), (b"40000", b"d", MERGED_FOLDER))
+OBJECTS = [THIRD, SECOND, FIRST, *ROOTS.values(), *FOLDERS.values(), A, B, C, BALLAST]
+
+
+async def start_site(folder, tip, *entries):
+    """Return a site whose packs are on disk, and all count as too large for the budgets."""
+    site = Site(
+        folder,
+        recent_packs_bytes_max=0,
+        job_rot_check_bytes_max=0,
+        git_rot_check_bytes_max=0,
+        read_ahead_seconds=0.05,
+    )
+    await installation.pair(site.log, site.blobs, site.runtime)
+    await site.replica.cache.open()
+    assert await site.push([(MAIN, None, tip)], *entries) == {MAIN: "ok"}
+    site.repository = await site.replica.registry.get(CALLER, NAME)
+    site.views = site.repository.views
+    await site.repository.refresh()
+    [pack] = site.repository.state.packs.values()
+    async with site.replica.cache.pinned(site.id, [pack], PARTS) as [site.local]:
+        site.path = Path(site.local.stem + PACK)
+    return site
+
+
+@pytest.fixture
+async def site(tmp_path):
+    made = await start_site(tmp_path, THIRD, *OBJECTS)
+    yield made
+    await made.runtime.tasks.wait()
+
+
+def offset_of(obj, local):
+    with local.open(INDEX) as data:
+        index = PackIndex(data, SHA1)
+        return index.offset(index.position(obj.oid))
+
+
+async def merge(site):
+    objects = ObjectGraph(site.repository, site.runtime)
+    for obj in [*ROOTS.values(), *FOLDERS.values()]:  # In process, a read would repair the pack.
+        await objects.tree(obj.oid)
+    runner = GitRunner(objects, site.repository, site.replica.cache, site.git, site.runtime)
+    return lambda: runner.merge_trees(*(root.oid for root in ROOTS.values()))
+
+
+@pytest.mark.parametrize("is_first_run", [True, False])
+async def test_a_merge_does_not_take_a_tree_with_a_flipped_type_for_an_empty_one(site, is_first_run):
+    run_merge = await merge(site)
+    if not is_first_run:
+        assert await run_merge() == MERGED.oid
+    flip(site.path, offset_of(ROOTS["ours"], site.local), TREE_TO_BLOB)
+    with pytest.raises(CacheDamaged):
+        await run_merge()
+    assert await run_merge() == MERGED.oid
+
+
+async def test_only_the_first_run_reads_a_pack_through(site, monkeypatch):
+    run_merge = await merge(site)
+    read = []
+    file_chunks = rot.file_chunks
+    monkeypatch.setattr(rot, "file_chunks", lambda path: read.append(path) or file_chunks(path))
+    for _ in range(3):
+        assert await run_merge() == MERGED.oid
+    assert sum(path.endswith(PACK) for path in read) == 1
+    await site.runtime.tasks.wait()
+    assert not list(site.folder.rglob("trace-*"))
+
+
+async def test_a_delta_whose_base_is_a_delta_on_the_wrong_entry_is_not_believed(tmp_path):
+    # Two entries are 64 bytes apart, so one bit of a distance chooses between them.
+    wrong, right = blob(b"wrong " * 3 + b"\n"), blob(b"right " * 3 + b"\n")
+    middle, top = blob(right.data + b"middle\n"), blob(right.data + b"middle\ntop\n")
+    start = [packs.whole(wrong, level=0), packs.whole(right, level=0)]
+    start.append(packs.ofs_delta(32, packs.delta(right.data, middle.data)))
+    assert [len(entry) for entry in start[:2]] == [32, 32]
+    spacer = blob(b"x" * 19)
+    start.insert(1, packs.whole(spacer, level=0))  # Now they are 96 and 32 bytes before the delta.
+    last = packs.ref_delta(middle, packs.delta(middle.data, top.data))  # It is in another block.
+    run("git", "init", "-q", "--bare", tmp_path)
+    path = tmp_path / "objects/pack/only.pack"
+    path.write_bytes(packs.pack(*start, BALLAST, last))
+    run("git", "index-pack", path)
+    checksums = rot.file_checksums([str(path)])
+    checker = TraceChecker(LruCache.of_bytes(1 << 20), InlineThreads())
+
+    async def read_top():
+        trace = tmp_path / "trace"
+        start_trace(trace)
+        git, env = GitProcess("git", Limits()), {TRACE_VARIABLE: str(trace)}
+        content = await run_git(git, ["cat-file", "blob", top.hex], tmp_path, env=env)
+        return content, await checker.is_sound(trace, checksums, SHA1)
+
+    assert await read_top() == (top.data, True)
+    flip(path, 12 + 3 * 32 + 2, 64)  # After the pack's header, three entries, and the delta's size.
+    assert await read_top() == (top.data.replace(b"right", b"wrong"), False)
+
+
+async def test_a_query_that_is_stopped_at_a_full_page_is_checked(site):
+    queries = GitQueries(site.repository, site.git, site.runtime.limits)
+    with pytest.raises(CacheDamaged):
+        async with aclosing(queries.log(THIRD.oid, (), (), ())) as commits:
+            assert await anext(commits) == THIRD.oid
+            flip(site.path, offset_of(THIRD, site.local))
+
+
+@pytest.mark.parametrize("ending", ["normally", "with an error", "by a timeout"])
+async def test_what_is_read_ahead_in_a_damaged_view_is_not_kept(site, ending):
+    async def list_items(_):
+        async with site.views.open():
+            flip(site.path.with_suffix(INDEX), 1)
+            for _ in range(3):
+                yield b"wrong"
+            if ending == "with an error":
+                raise LimitExceeded("too slow")
+            if ending == "by a timeout":
+                await asyncio.Event().wait()
+
+    page = SimpleNamespace(is_first=False, start=SimpleNamespace(skip=1), items_left=1)
+    with pytest.raises(CacheDamaged):
+        await anext(ReadAhead(site.runtime).items("key", page, list_items))
+
+
+async def test_a_copy_forward_copies_no_rot(site, tmp_path):
+    flip(site.path, offset_of(BALLAST, site.local) + 1000)
+    with pytest.raises(DataLoss, match=BALLAST.hex):
+        salvage({THIRD.oid}, [], [site.local], str(tmp_path / "copy"), "sha1", site.runtime.limits)
+
+
+async def test_a_completion_does_not_vouch_for_rot_in_a_thin_pack(site):
+    longer = blob(BALLAST.data + b"more")
+    root = tree((FILE, b"ballast", longer))
+    tip = commit(root, THIRD)
+    as_delta = packs.ref_delta(BALLAST, packs.delta(BALLAST.data, longer.data))
+    await site.push([(MAIN, THIRD, tip)], tip, root, as_delta)
+    await site.repository.refresh()
+    [thin] = [pack for pack in site.repository.state.packs.values() if pack.thin]
+    async with site.replica.cache.pinned(site.id, [thin], PARTS) as [local]:
+        flip(Path(local.stem + PACK), offset_of(tip, local) + 20)
+
+    async def read_tip():
+        async with site.views.open() as view:
+            return await run_git(site.git, ["cat-file", "commit", tip.hex], view)
+
+    with pytest.raises(CacheDamaged):
+        await read_tip()
+    assert await read_tip() == tip.data
+
+
+async def test_an_object_with_a_flipped_size_is_not_called_too_large(site):
+    flip(site.path, offset_of(A, site.local), MORE_SIZE_BYTES)
+    with PackSet([site.local], SHA1) as objects, pytest.raises(DataLoss):
+        objects.read(A.oid, bytes_max=100)
