@@ -85,6 +85,8 @@ async def collect(
     retention_seconds = repository.state.retain_seconds if retain_seconds is None else retain_seconds
     report("finding the tips to keep")
     roots = await find_roots(repository, retention_seconds, now_ms, purge)
+    if purge and not any(ban.version == purge.ban_version for ban in roots.state.header.bans):
+        raise Aborted("the purge's ban has been lifted")  # So its range may lack some fast-forwarded tips.
     collection_id = repository.runtime.new_id()
 
     async with repository.workspace() as workspace:

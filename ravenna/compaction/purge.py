@@ -59,7 +59,7 @@ async def finish(
             report("looking for the object")
             stored = await current.stored_objects(target)
             refs = await current.refs_reaching(stored)
-            purge = await _plan_collection(current, stored) if stored and not refs else None
+            purge = await _plan_collection(current, stored, ban) if ban and stored and not refs else None
         if refs:
             if _still_stands(repository, ban):
                 await repository.change(lift_ban(target.oid, target.lfs))
@@ -94,10 +94,10 @@ async def finish(
     return PurgeOutcome([], problems)
 
 
-async def _plan_collection(current: Survey, stored: set[bytes]) -> Purge:
+async def _plan_collection(current: Survey, stored: set[bytes], ban: pb.Ban) -> Purge:
     """Find what the collection must know. No ref reaches the objects, so no later tip will."""
     dropped = await current.retained_tips_reaching(stored)
-    return Purge(stored, dropped.versions, current.state.header.purged_version)
+    return Purge(stored, dropped.versions, current.state.header.purged_version, ban.version)
 
 
 def _still_stands(repository: MaintainedRepository, ban: pb.Ban | None) -> bool:

@@ -50,6 +50,7 @@ class Purge(NamedTuple):
     oids: Set[bytes]  # The retained tips that reach any of these are dropped.
     versions: pb.VersionRange  # the new purged range, which includes the old
     last_purged_version: int  # the header's, when that range was found
+    ban_version: int  # that of the ban, without which new tips may come to reach the objects
 
 
 def purged_range(header: pb.Header) -> pb.VersionRange:

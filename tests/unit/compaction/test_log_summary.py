@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from ravenna.compaction import log_summary
+from ravenna.compaction import collect, log_summary
 from ravenna.compaction.purge_command import purge_now
 from ravenna.compaction.retention import Purge, find_roots
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
-from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, gc, let_a_compactor_run, oids, start
+from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, B, gc, let_a_compactor_run, oids, start
 from tests.support.packs import snapshot
 
 
@@ -52,7 +52,7 @@ async def test_the_summary_gives_the_same_roots_as_the_log(tmp_path, monkeypatch
         if rng.random() < 0.5:
             await site.refcas.archive()
         if step % 10 == 9:
-            purging = Purge(set(), pb.VersionRange(after=step // 2, through=step // 2 + 7), 0)
+            purging = Purge(set(), pb.VersionRange(after=step // 2, through=step // 2 + 7), 0, 0)
             for days, purge in (0, None), (1, None), (3, None), (30, None), (2, purging):
                 found = await roots_of(site, days * DAY, purge)
                 with monkeypatch.context() as patch:
@@ -163,3 +163,24 @@ async def test_purges_drop_just_the_tips_that_reach_their_object(tmp_path, seed)
         kept = [one for one in snapshots if one[0].oid in history]
         assert await site.objects() == oids(BASE, OLD, OLDER, *kept)
     assert await site.fsck() == []
+
+
+async def test_a_purge_whose_ban_is_lifted_after_its_survey_drops_no_clean_tip(tmp_path, monkeypatch):
+    site = await start(tmp_path)
+    clean = snapshot(b"clean", BASE[0])
+    secret_again = snapshot(b"old", clean[0])
+    collect_as_planned = collect.collect
+
+    async def collect_after_more_pushes(*arguments, **options):
+        await site.change(lift_ban=pb.Ban(oid=OLD[2].oid))
+        assert await site.push([(B, None, clean[0])], *clean) == {B: "ok"}
+        assert await site.push([(B, clean[0], secret_again[0])], *secret_again) == {B: "ok"}
+        assert await site.push([(B, secret_again[0], None)]) == {B: "ok"}
+        await collect_as_planned(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(collect, "collect", collect_after_more_pushes)
+        _, [problem] = await purge_now(await site.target(), OLD[2].hex, False, "admin", ignore_progress)
+    assert "its ban was lifted" in problem
+    await gc(site, retain=None)
+    assert oids(clean) <= await site.objects()

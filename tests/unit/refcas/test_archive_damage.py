@@ -9,7 +9,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import FORMAT, unwrap, wrap, wrap_parts
 from ravenna.recovery.completeness import find_problem
 from ravenna.refcas.archive import Archive, ArchiveDamaged
-from tests.support.garbage import BASE, DAY, gc, let_a_compactor_run, start
+from tests.support.garbage import BASE, DAY, gc, let_a_compactor_run, let_days_pass, start
 
 RECORD = pb.NameEntry(repository_id="0123456789abcdef")
 
@@ -142,3 +142,17 @@ async def test_a_gap_before_the_retained_tips_is_found_and_can_be_given_up(tmp_p
     assert await site.fsck() != []
     await gc(site, retain=0)
     assert (await problem(site), await site.fsck()) == (None, [])
+
+
+@pytest.mark.parametrize("is_deleted", [False, True], ids=["retention ends", "destroyed"])
+async def test_no_spare_outlasts_the_history_in_it(tmp_path, is_deleted):
+    site = await start(tmp_path)
+    await add_segments(site, 3)
+    early_spares = set(keys(site, "spare"))
+    assert early_spares
+    if is_deleted:
+        await site.change(delete=pb.Delete())
+    await let_days_pass(site, 60)
+    assert early_spares.isdisjoint(keys(site, "spare"))
+    if is_deleted:
+        assert keys(site, "spare") == []
