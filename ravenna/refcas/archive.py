@@ -241,6 +241,16 @@ class Archive:
         await self._blobs.create(self._key(CHECKPOINTS, state.version), data)
         return len(data)
 
+    async def add_checkpoint_by_replay(self, earlier_version: int, version: int) -> None:
+        """Store the checkpoint at the end of a segment, given an earlier one or 0. Raises `DataLoss`."""
+        state = await self.checkpoint(earlier_version) if earlier_version else State.empty(self._id)
+        while state.version < version:
+            records = await self.segment(state.version + 1)
+            if not records or records[-1].last_version > version:
+                raise self.missing_version_error(state.version + 1)
+            await self._runtime.threads.run(apply_all, state, records)
+        await self.add_checkpoint(state)
+
     async def spill(self, last_version: int, data: bytes) -> str:
         """Store an encoded record that is too large for the log store, and return its key."""
         # Two sequencers may each spill a record for this version, and only one will get to append it.
@@ -266,6 +276,12 @@ def _encode_segment(records: list[pb.LogRecord], serial: int) -> bytes:
     parts = [pb.ArchiveSegment(records=[record]).SerializeToString() for record in records]
     parts.append(pb.ArchiveSegment(serial=serial).SerializeToString())
     return wrap_serialized(b"".join(parts))
+
+
+def apply_all(state: State, records: Sequence[pb.LogRecord]) -> None:
+    """Apply records to a state, in order. With a whole segment of them, this blocks."""
+    for record in records:
+        state.apply(record)
 
 
 def discarded_tips(record: pb.LogRecord) -> set[bytes]:

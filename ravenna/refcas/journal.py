@@ -29,7 +29,7 @@ from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas import names
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, ArchiveDamaged
+from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, ArchiveDamaged, apply_all
 from ravenna.refcas.interface import ArchiveProgress
 from ravenna.refcas.logstore import AppendResult, Head, LogStore
 from ravenna.refcas.state import State
@@ -97,7 +97,7 @@ class Journal:
         while state.version < head.version:
             try:
                 async for records in self.history(state.version, head.version):
-                    await self._runtime.threads.run(_apply_all, state, records)
+                    await self._runtime.threads.run(apply_all, state, records)
             except DataLoss:
                 if state.version < start:
                     # The way around the checkpoint is damaged too. This raises the checkpoint's own error.
@@ -244,11 +244,6 @@ class Journal:
     def _mark_of(self, head: Head) -> pb.ArchiveMark:
         where = f"the archive mark of repository {self._id}"
         return unwrap(pb.ArchiveMark, head.mark, where) if head.mark else pb.ArchiveMark()
-
-
-def _apply_all(state: State, records: list[pb.LogRecord]) -> None:
-    for record in records:
-        state.apply(record)
 
 
 def _size_bytes(records: Sequence[pb.LogRecord]) -> int:
