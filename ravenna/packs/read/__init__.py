@@ -6,6 +6,7 @@ Single objects are read on the event loop:
     locator          from an oid to a pack and an offset
     chains           from an entry to its content, by following deltas
     ranges           a pack's bytes, from memory, the disk cache or the blob store
+    block_crcs       the checksums with which a block of a cached pack is checked alone
     meter            the budget of one job
     compiled_reads   the short cuts in C
 

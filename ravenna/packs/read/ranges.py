@@ -1,6 +1,6 @@
 """Read parts of packs: from memory, else from the disk cache, else from the blob store.
 
-Nothing here is checked against a checksum, so whoever reads an entry checks that.
+Only `checked_block` checks anything against a checksum, so whoever reads an entry checks that.
 
 A small read should not wait for a large pack to be downloaded, but many reads by range cost more than one
 download. So a pack is read by range until that has cost as much as all of it would, and then it is
@@ -8,7 +8,8 @@ downloaded. A replica thus never pays over twice what it would have with foresig
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+import zlib
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -16,10 +17,13 @@ from typing import TYPE_CHECKING, Any
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import RavennaError
+from ravenna.git.entries import BadEntry
 from ravenna.git.large_trees import LargeTree
 from ravenna.git.packindex import ReverseIndex, Section
+from ravenna.packs.read.block_crcs import read_block_crcs
 from ravenna.packs.read.local import PACK
 from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.rot import FileChecksum
 from ravenna.packs.store.stored import PackStore, blob_part
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
@@ -51,9 +55,11 @@ class ListedPack:
 
     __slots__ = (
         "base_pack",
+        "block_crcs",
         "copied",
         "downloading",
         "key",
+        "noting_crcs",
         "pack",
         "repository_id",
         "reverse_index",
@@ -74,6 +80,8 @@ class ListedPack:
         self.shift = max(_FIRST_BYTE_BITS - halvings, 0)
         self.spent_bytes = 0  # on ranges, since it was last downloaded
         self.downloading = False
+        self.block_crcs: Sequence[int] = ()  # once `checked_block` has needed them
+        self.noting_crcs: asyncio.Task[None] | None = None
         self.forget()
 
     def forget(self) -> None:
@@ -98,6 +106,7 @@ class RangeReader:
         # pack's key and its number. An entry's is its pack's key, its offset and a word for its form.
         memory: LruCache[Any, Any] = LruCache.of_bytes(limits.objects.read_memory_bytes_max)
         self._blocks: LruCache[tuple[int, int], bytes] = memory
+        self._checked_blocks: LruCache[tuple[int, int, str], bytes] = memory
         self.packed_objects: LruCache[tuple[int, int, str], PackedObject] = memory
         # Rebuilt contents, by their pack's key plus their entry's offset. See `chains.py`.
         self.waypoints: LruCache[int, bytes] = LruCache.of_bytes(limits.objects.waypoint_memory_bytes_max)
@@ -162,6 +171,49 @@ class RangeReader:
             task.add_done_callback(lambda _: self._loading.pop(key))
         self.blob_store_reads += 1
         return await asyncio.shield(task)
+
+    async def checked_block(self, listed: ListedPack, number: int) -> bytes:
+        """Like `block`, but it raises `BadEntry` if the block has rotted in the disk cache.
+
+        A large pack is first read through in the background, and until that ends its blocks are not checked.
+        """
+        block = self._checked_blocks.get((listed.key, number, "checked"))
+        if block:
+            return block
+        if not listed.block_crcs:
+            await self._note_crcs_if_on_disk(listed)
+        key = listed.key, number, "checked"
+        block = await self.block(listed, number)
+        if number < len(listed.block_crcs):
+            if zlib.crc32(block) != listed.block_crcs[number]:
+                raise BadEntry("its block fails its checksum")
+            self._checked_blocks.put(key, block, len(block))
+        return block
+
+    async def _note_crcs_if_on_disk(self, listed: ListedPack) -> None:
+        """Start to note the checksums of a cached pack's blocks, and wait for that if the pack is small."""
+        pack = listed.pack
+        expected = FileChecksum(pack.pack_bytes, pack.pack_crc32)
+        arguments = listed.stem + PACK, expected, BLOCK_BYTES, BLOCK_BYTES + _OVERLAP_BYTES
+
+        async def note() -> None:
+            try:
+                crcs = await self.runtime.threads.run(read_block_crcs, *arguments)
+                if crcs:
+                    listed.block_crcs = crcs
+                else:
+                    await self.repair(listed)
+            except OSError:
+                pass  # The file has gone, so reads go to the blob store.
+            finally:
+                listed.noting_crcs = None
+
+        local = self.cache.lookup_nowait(listed.repository_id, pack.name)
+        if not local or local.in_memory:
+            return
+        listed.noting_crcs = listed.noting_crcs or self.runtime.tasks.spawn_shared(note())
+        if pack.pack_bytes <= self.runtime.limits.objects.git_rot_check_bytes_max:
+            await asyncio.shield(listed.noting_crcs)
 
     def _keep_blocks(self, pack_key: int, first_number: int, data: bytes) -> bytes:
         """Divide what was read into blocks, keep them in memory, and return the first."""

@@ -195,16 +195,18 @@ class ObjectReader:
         return await self._with_location(oid, self._whole_entry)
 
     async def size(self, oid: bytes) -> int:
-        """An object's size in bytes, found without rebuilding it. Nothing checks it."""
+        """An object's size in bytes, found without rebuilding it."""
 
         async def read_size(_: bytes, location: Location) -> int:
-            block, size, base, start = await self._header(location)
+            number = location.offset // BLOCK_BYTES
+            first_block = await self._ranges.checked_block(location.listed, number)
+            block, size, base, start = self._header_in(first_block, location)
             if base is None:
                 return size
             # A delta starts with the size of its result, so only its first bytes are inflated.
             stream = block[start:]
             if len(stream) < _DELTA_START_BYTES:
-                following = await self._ranges.block(location.listed, location.offset // BLOCK_BYTES + 1)
+                following = await self._ranges.checked_block(location.listed, number + 1)
                 stream = (block[:BLOCK_BYTES] + following)[start:]  # Blocks overlap.
             try:
                 delta_start = zlib.decompressobj().decompress(stream, _DELTA_HEADER_BYTES)
@@ -318,8 +320,11 @@ class ObjectReader:
         return True
 
     async def _header(self, location: Location) -> _Header:
-        number, at = divmod(location.offset, BLOCK_BYTES)
-        block = await self._ranges.block(location.listed, number)
+        block = await self._ranges.block(location.listed, location.offset // BLOCK_BYTES)
+        return self._header_in(block, location)
+
+    def _header_in(self, block: bytes, location: Location) -> _Header:
+        at = location.offset % BLOCK_BYTES
         _, size, base, start = entries.read_header(block, at, self.format.oid_bytes, location.offset - at)
         return _Header(block, size, base, start)
 

@@ -53,13 +53,13 @@ MERGED = tree((FILE, b"ballast", BALLAST), (b"40000", b"d", MERGED_FOLDER))
 OBJECTS = [THIRD, SECOND, FIRST, *ROOTS.values(), *FOLDERS.values(), A, B, C, BALLAST]
 
 
-async def start_site(folder, tip, *entries):
+async def start_site(folder, tip, *entries, git_rot_check_bytes_max=0):
     """Return a site whose packs are on disk, and all count as too large for the budgets."""
     site = Site(
         folder,
         recent_packs_bytes_max=0,
         job_rot_check_bytes_max=0,
-        git_rot_check_bytes_max=0,
+        git_rot_check_bytes_max=git_rot_check_bytes_max,
         read_ahead_seconds=0.05,
     )
     await installation.pair(site.log, site.blobs, site.runtime)
@@ -170,6 +170,26 @@ async def test_what_is_read_ahead_in_a_damaged_view_is_not_kept(site, ending):
     page = SimpleNamespace(is_first=False, start=SimpleNamespace(skip=1), items_left=1)
     with pytest.raises(CacheDamaged):
         await anext(ReadAhead(site.runtime).items("key", page, list_items))
+
+
+@pytest.mark.parametrize("flips_first", [True, False])
+@pytest.mark.parametrize("is_waited_for", [True, False])
+async def test_a_flipped_size_is_not_reported(tmp_path, flips_first, is_waited_for):
+    site = await start_site(tmp_path, THIRD, *OBJECTS, git_rot_check_bytes_max=is_waited_for << 20)
+
+    async def size_of(obj):
+        return await ObjectGraph(site.repository, site.runtime).size(obj.oid)
+
+    if flips_first:
+        flip(site.path, offset_of(A, site.local))
+    if not (flips_first and is_waited_for):
+        await size_of(A)
+        await site.runtime.tasks.wait()
+    if not flips_first:
+        site.repository.locator.ranges.clear_memory()
+        flip(site.path, offset_of(A, site.local))
+    assert await size_of(A) == len(A.data)
+    await site.runtime.tasks.wait()
 
 
 async def test_a_copy_forward_copies_no_rot(site, tmp_path):
