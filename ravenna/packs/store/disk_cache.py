@@ -191,7 +191,9 @@ class PackCache:
             # Another job may have met the damage first, and had the file replaced.
             return bool(damaged_files(checksums)) or any_replaced(opened)
 
-        if wanted and await self.runtime.threads.run(has_rotted):
+        if not wanted:
+            return
+        if await self.runtime.threads.run(has_rotted):
             self._note_damage(wanted)
             raise CacheDamaged
 

@@ -53,7 +53,10 @@ class TraceChecker:
         try:
             for path, offsets in offsets_by_path.items():
                 blocks = await self._blocks_of(path, packs[path])
-                if not (blocks and await self._threads.run(_are_sound, path, offsets, blocks, format)):
+                is_sound = False
+                if blocks:
+                    is_sound = await self._threads.run(_are_sound, path, offsets, blocks, format)
+                if not is_sound:
                     log.warning("a cached file was damaged", extra={"path": path})
                     return False
         except OSError:

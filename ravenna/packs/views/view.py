@@ -332,7 +332,9 @@ class Views:
     async def _check(self, view: _View, pack_bytes_max: int | None) -> None:
         """Look for damage in a view's files, and drop it if there is any."""
         files = view.checksums if pack_bytes_max is None else within_budget(view.checksums, pack_bytes_max)
-        if not view.is_damaged and await self._runtime.threads.run(damaged_files, files):
+        if view.is_damaged:
+            return
+        if await self._runtime.threads.run(damaged_files, files):
             self._drop_damaged(view)
 
     def _drop_damaged(self, view: _View) -> None:
