@@ -7,7 +7,7 @@
 - `overlaps`: the other work that touches a branch's files.
 - `checks`: statuses, and the runner of checks.
 - `purge`: erasing one object.
-- `login`, `git_config`: keeping a token, for these commands and for git.
+- `login`, `git_config`, `asking_git`: keeping a token, for these commands and for git.
 - `mirror`, `mirror_schedule`, `mirror_status`, `bench`: syncs, and the load harness.
 - `serve`, `recovery`: the commands that open the stores. `stores` makes their flags, and `config` loads their
   settings.

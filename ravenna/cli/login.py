@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from ravenna import urls
-from ravenna.cli import git_config
+from ravenna.cli import asking_git, git_config
 from ravenna.cli.common import Result, data_option, json_option, print_result, read_text
 from ravenna.cli.matches import note
 from ravenna.cli.tokens import public_fields, rights_text
@@ -119,6 +119,10 @@ def _token_for_git(server: str, git_request: dict[str, str]) -> str | None:
         return None
     if git_request.get("username", git_config.USER_NAME) != git_config.USER_NAME:
         return None  # The URL names someone else, who is not to get this token.
+    if asking_git.user_in_url(git_request.get("host", "")) not in (None, git_config.USER_NAME):
+        raise FailedPrecondition(
+            "the token in git's URL was refused, or git has dropped it; write it as http://me:TOKEN@HOST/..."
+        )
     token = _given_token_for(server) or read_logins().tokens.get(server)
     if not token:
         return None

@@ -74,7 +74,7 @@ def test_an_agents_own_token_comes_before_the_login(server, name, user):
     assert last_actor(server, name) == "agent"
     user.git("push", url, "main:two", RAVENNA_TOKEN=token)
     assert last_actor(server, name) == "agent"
-    user.git("push", url.replace("://", f"://{token}@"), "main:as-user")
+    user.git("push", url.replace("://", f"://{token}:@"), "main:as-user")
     assert last_actor(server, name) == "agent"
 
     # None of these has a token that works, and none falls back on the login or disturbs it.
