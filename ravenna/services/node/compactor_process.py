@@ -9,7 +9,7 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
@@ -89,7 +89,7 @@ def _value_of(counter: Counter) -> float:
     return metric.samples[0].value
 
 
-async def _run(config: CompactorConfig, threads: ThreadPool) -> None:
+async def _run(config: CompactorConfig, threads: ThreadPool, wait_for_logs: Callable[[], None]) -> None:
     """Do the job and send its result or failure. With no job, find work for ever."""
     # Packing a large repository is silent for long, and there is no client here to give up on.
     job_seconds_max = config.limits.compactor.job_seconds_max
@@ -97,6 +97,13 @@ async def _run(config: CompactorConfig, threads: ThreadPool) -> None:
     runtime = Runtime(threads, limits)
     report = _Reporter(runtime)
     runtime.tasks.spawn(report.keep_flushing())
+
+    async def send_last(message: messages.Result | messages.Failure) -> None:
+        # The node ends this process on that message, so the counters and the log's lines go first.
+        report.flush()
+        await threads.run(wait_for_logs)
+        messages.send_to_parent(message)
+
     try:
         async with open_store(config.blob_url, runtime) as blobs, _membership(config, runtime) as membership:
             git = await GitProcess.find(limits, own_groups=False)
@@ -115,13 +122,10 @@ async def _run(config: CompactorConfig, threads: ThreadPool) -> None:
             )
             if not config.job:
                 await run_compactor(resources)
-            result = await _run_job(config, resources, report)
-            report.flush()
-            messages.send_to_parent(messages.Result(result))
+            await send_last(messages.Result(await _run_job(config, resources, report)))
     except RavennaError as error:
-        report.flush()
         # Only the code and the text, since a subclass with other arguments does not survive pickling.
-        messages.send_to_parent(messages.Failure(from_code(error.code, str(error))))
+        await send_last(messages.Failure(from_code(error.code, str(error))))
     finally:
         await runtime.tasks.cancel()
 
@@ -223,8 +227,11 @@ def main() -> None:
     messages.on_parent_exit(_kill_own_group)
     os.nice(_NICENESS)
     sys.setswitchinterval(0.001)  # Threads take turns at the interpreter more often than the usual 5 ms.
-    with structured_logs([config.identity.key_pem]), closing(ThreadPool(_THREADS, "work")) as threads:
-        uvloop.run(_run(config, threads))
+    with (
+        structured_logs([config.identity.key_pem]) as wait_for_logs,
+        closing(ThreadPool(_THREADS, "work")) as threads,
+    ):
+        uvloop.run(_run(config, threads, wait_for_logs))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import logging
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
@@ -26,7 +26,8 @@ class _Handler(logging.Handler):
 
     def __init__(self, secrets: list[str]) -> None:
         super().__init__()
-        self.lines: queue.Queue[bytes] = queue.Queue(_QUEUED_LINES_MAX)
+        # An event among the lines is set once those before it have been written.
+        self.lines: queue.Queue[bytes | threading.Event] = queue.Queue(_QUEUED_LINES_MAX)
         self._secrets = secrets
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -58,15 +59,25 @@ class _Handler(logging.Handler):
         """Write the queued lines to stderr, until `_END` comes."""
         with open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as stderr:
             while line := self.lines.get():
+                if isinstance(line, threading.Event):
+                    line.set()
+                    continue
                 with suppress(OSError):
                     stderr.write(line)
 
+    def wait_until_written(self) -> None:
+        """Wait briefly for the lines that have been queued so far. Blocks."""
+        written = threading.Event()
+        with suppress(queue.Full):
+            self.lines.put_nowait(written)
+            written.wait(_FLUSH_SECONDS)
+
 
 @contextmanager
-def structured_logs(secrets: list[str]) -> Iterator[None]:
+def structured_logs(secrets: list[str]) -> Iterator[Callable[[], None]]:
     """Send the process's logs to stderr as JSON, with these secrets and all tokens blanked out.
 
-    The end of the block waits briefly for the queued lines to be written.
+    The end of the block waits briefly for the queued lines to be written. So does the function that it gives.
     """
     handler = _Handler(secrets)
     root = logging.getLogger()
@@ -75,7 +86,7 @@ def structured_logs(secrets: list[str]) -> Iterator[None]:
     root.addHandler(handler)
     root.setLevel(logging.INFO)
     try:
-        yield
+        yield handler.wait_until_written
     finally:
         with suppress(queue.Full):
             handler.lines.put_nowait(_END)
