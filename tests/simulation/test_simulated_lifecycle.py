@@ -19,7 +19,7 @@ BREAKAGES = {
     ),
     "partial-fork": (Fork._first_write, {"self._copied_packs": "self._copied_packs[1:]"}, "forked: it lacks"),
     "kept-name": (names.swaps_for, {"swaps += _release(": "_release("}, "named: "),
-    "idle-purge": (purge.finish, {"if not stored:": "if True:"}, "erased: "),
+    "idle-purge": (purge.finish, {"if not purge:": "if True:"}, "erased: "),
 }
 
 

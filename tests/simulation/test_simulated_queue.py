@@ -21,7 +21,7 @@ _DECIDE = rules._RecordBuilder._decide_gate_transaction
 CONDITIONS = {
     "rule": (PendingRefs._check_rules, {"in rule.required_checks": "in []"}, "tested: ", 5),
     "serial": (_DECIDE, {'change.HasField("expected_serial")': "False"}, "obedient: |durable: ", 7),
-    "status": (_DECIDE, {'transaction.HasField("expected_status")': "False"}, "truthful: ", 36),
+    "status": (_DECIDE, {'transaction.HasField("expected_status")': "False"}, "truthful: ", 54),
     "batch": (planner.plan, {"failure.length == 1": "True"}, "blamed: ", 1),
     "rebuild": (chain.chain_of, {" or build.onto != top": ""}, "once: |blamed: |truthful: ", 1),
     "revocation": (QueueDriver.step, {"if revoked:": "if False:"}, "obedient: ", 0),

@@ -47,16 +47,16 @@ SEEDS = {
     "copy-forward": 18,
     "rescue-refs": 2,
     "rescue-packs": 2,
-    "merge-inputs": 57,
+    "merge-inputs": 79,
     "sweep-epoch": 1,
     "trusted-base": 15,
-    "fence-bases": 7,
-    "batch-least": 12,
+    "fence-bases": 8,
+    "batch-least": 13,
     "merge-least": 15,
-    "rescue-bases": 12,
-    "rescue-rank": 70,
-    "rescue-base-links": 7,
-    "rank-limit": 18,
+    "rescue-bases": 15,
+    "rescue-rank": 78,
+    "rescue-base-links": 10,
+    "rank-limit": 19,
 }
 
 

@@ -122,8 +122,11 @@ def test_work_on_someone_elses_branch_goes_in(server, name, work, negotiate):
     advance(work, 30)
     work.git("push", server.url(name), "main:refs/heads/theirs")
     work.git("reset", "-q", "--hard")
-    tip, url = work.commit(), server.url(name, server.new_token(name, "refs/heads/own"))
-    sent = objects_sent(work, url, "main:refs/heads/own", config=("-c", f"push.negotiate={negotiate}"))
+    tip = work.commit()
+    # In a header, since with a current libcurl git does not pass a URL's password on to its negotiation.
+    header = f"Authorization: Bearer {server.new_token(name, 'refs/heads/own')}"
+    config = "-c", f"push.negotiate={negotiate}", "-c", f"http.extraHeader={header}"
+    sent = objects_sent(work, f"{server.base}/{name}.git", "main:refs/heads/own", config=config)
     assert (sent, server.refs(name)[b"refs/heads/own"]) == (3 if negotiate else 93, tip)
 
 

@@ -45,10 +45,13 @@ def test_a_token_counts_in_each_form_over_http_and_grpc_and_is_not_logged(server
 @pytest.mark.parametrize("password", ["", ":", ":x-oauth-basic"])
 def test_git_and_the_commands_take_a_token_as_the_user_name_in_a_url(server, name, work, password):
     base = f"http://{server.new_token(name, name='script')}{password}@127.0.0.1:{server.port}"
-    tip = work.commit()
-    work.git("push", "-q", f"{base}/{name}.git", "main")
-    assert tip in work.git("ls-remote", f"{base}/{name}.git")
     assert b"script" in run(*RAVENNA, "whoami", env={"RAVENNA_URL": base}).stdout
+    tip = work.commit()
+    pushed = run("git", "push", f"{base}/{name}.git", "main", cwd=work.path, check=False)
+    if not password and b"redirecting" in pushed.stderr:
+        pytest.skip("with libcurl 8.23 or later, git forgets a URL's user name that has no password")
+    assert not pushed.returncode, pushed.stderr
+    assert tip in work.git("ls-remote", f"{base}/{name}.git")
 
 
 def test_a_plain_user_name_with_no_password_still_reads_what_is_public(server, name, work):

@@ -17,7 +17,8 @@ from tests.support.server import ENV, Work, bearer, new_name, run
 STATES = [
     *["export-ignore", "-export-ignore", "export-subst", "export-subst", "ident", "binary", "crlf"],
     *["text", "-text", "text=auto", "eol=crlf", "text=auto eol=crlf", "eol=lf", "!eol"],
-    *[f"working-tree-encoding={name}" for name in ("UTF-16", "UTF-16LE-BOM", "UTF-32BE", "ISO-8859-1")],
+    # Plain UTF-16 is left out, since git's iconv picks its byte order.
+    *[f"working-tree-encoding={name}" for name in ("UTF-16LE", "UTF-16LE-BOM", "UTF-32BE", "ISO-8859-1")],
 ]
 PIECES = [
     *[b"line\n", b"line\n", b"\n", b"dos\r\n", b"\r", b"\0", "é\n".encode(), "ż".encode(), b"\xe9"],

@@ -76,7 +76,7 @@ def test_a_file_may_be_sent_as_a_clone_has_it_or_as_the_api_reads_it(server, nam
     clone = clean_clone(server, name, tmp_path / "clone")
     for path in ("a.txt", "b.txt"):
         assert server.client.read_file(name, "main", path) == text.encode()
-        assert (clone.path / path).read_bytes() == text.encode(encoding)
+        assert (clone.path / path).read_bytes().decode(encoding) == text  # in either byte order
 
 
 @pytest.mark.parametrize(

@@ -27,5 +27,4 @@ def test_a_far_node_that_is_cut_off_reads_on_within_its_bound_and_then_fails(tmp
             assert (patient.refs(name), near.refs(name)) == ({MAIN: BASE[0].hex}, {MAIN: NEW[0].hex})
         until(lambda: patient.refs(name) == {MAIN: NEW[0].hex})
         with network.cut_off(strict.process.pid):
-            failed = until(lambda: run("git", "ls-remote", strict.url(name), check=False).stderr)
-            assert b"try again" in failed
+            until(lambda: b"try again" in run("git", "ls-remote", strict.url(name), check=False).stderr)

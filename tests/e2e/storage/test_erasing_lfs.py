@@ -45,6 +45,7 @@ def erase_behind_a_clone(server, name, work):
     work.commit(content, "b.bin")
     work.git("push", "origin", "main")
     work.git("push", "-f", server.url(name), f"{kept}:refs/heads/main")
+    work.git("update-ref", "refs/remotes/origin/main", "main")  # A current git has noted that push too.
     server.cli("gc", name, "--retain", "0s", "--now")
     return content
 

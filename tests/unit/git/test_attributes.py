@@ -90,13 +90,21 @@ def test_only_rules_that_bear_on_what_is_wanted_count_towards_the_limit():
         RuleFile(b"*.c binary\n" * (WILDCARD_RULES_MAX + 1), vocabulary)
 
 
+def test_plain_utf_16_is_little_endian_with_a_mark():
+    rules = b"* working-tree-encoding=UTF-16\n"
+    vocabulary = Vocabulary(CONVERSION_ATTRIBUTES, rules)
+    stack = RuleStack(vocabulary).with_file((), RuleFile(rules, vocabulary))
+    conversion = Conversion.of(stack.attributes_of((b"file",)))
+    assert conversion.to_work_tree(b"a", SHA1.oid(BLOB, b"a")) == b"\xff\xfea\0"
+
+
 def test_checkouts_are_converted_as_git_converts_them(work):
     randomness = random.Random(1)
     states = [
         "text eol=crlf",
         "text=auto eol=crlf",
         "ident",
-        "eol=crlf working-tree-encoding=UTF-16",
+        "eol=crlf working-tree-encoding=UTF-16LE-BOM",  # For plain UTF-16, git's iconv picks the order.
         "-text",
     ]
     pieces = [
