@@ -19,11 +19,9 @@ the spool then passes the response through memory, and it is not kept.
 """
 
 import asyncio
-import logging
 import os
 import re
 import sys
-import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
@@ -36,14 +34,12 @@ from ravenna.git.block_checksums import BlockChecksums
 from ravenna.git.upload import Fetch
 from ravenna.packs.store.disk_cache import PackCache, unlink_all
 from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of
-from ravenna.packs.store.rot import CacheDamaged, read_checksums
-from ravenna.replica.fetch.spool import ResponseSpool, read_exactly
+from ravenna.packs.store.rot import read_checksums
+from ravenna.replica.fetch.spool import ResponseSpool, read_checked
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.repository import CacheEpoch
 from ravenna.runtime import Runtime
 from ravenna.units import KIB, MIB
-
-log = logging.getLogger(__name__)
 
 # The "c" marks a cache epoch in which packs are condemned.
 _FILE_NAME = re.compile(
@@ -147,6 +143,7 @@ class ResponseCache:
         Close the stream when done, since the work stops only once no one reads it. With `progress`, the
         writer's messages go between the lines. `on_source` is told what the response is read from.
         """
+        read = partial(self._read, job.key)
         self._readers += 1
         try:
             with ExitStack() as cleanup:
@@ -157,40 +154,19 @@ class ResponseCache:
                     descriptor, piece = opened
                     offset = len(piece)
                     yield piece
+                    assert cached.blocks
                     while offset < cached.size_bytes:
-                        piece = await self._read_checked(job.key, cached, descriptor, offset)
+                        piece = await read(descriptor, cached.blocks, self._next_piece(cached.blocks, offset))
                         offset += len(piece)
                         yield piece
                 else:
                     spool = self._join_or_start(job, cleanup)
                     on_source(spool)
-                    async with aclosing(spool.read(progress, self._piece_bytes, self._read)) as pieces:
+                    async with aclosing(spool.read(progress, self._piece_bytes, read)) as pieces:
                         async for piece in pieces:
                             yield piece
         finally:
             self._readers -= 1
-
-    async def checked_stream(self, job: ResponseJob) -> AsyncGenerator[bytes, None]:
-        """Stream a response to a client that, unlike Git, checks nothing. Raises `Unavailable` at damage.
-
-        A spool's file has no checks as it is read. So the last piece is held back until all that was read has
-        matched the checksum of what was written.
-        """
-        sources: list[CachedResponse | ResponseSpool] = []
-        crc32 = 0
-        held_back = b""
-        async with aclosing(self.stream(job, progress=False, on_source=sources.append)) as pieces:
-            async for piece in pieces:
-                if held_back:
-                    yield held_back
-                held_back = piece
-                crc32 = await self._runtime.threads.run(zlib.crc32, piece, crc32)
-        [source] = sources
-        if crc32 != source.crc32:
-            if job.key in self._cached:
-                self._drop([job.key])
-            raise CacheDamaged
-        yield held_back
 
     def repositories(self) -> list[str]:
         """Return the ids of the repositories that have a response here."""
@@ -218,28 +194,25 @@ class ResponseCache:
         share_bytes = self._runtime.limits.responses.streamed_bytes_max // max(self._readers, 1)
         return min(max(share_bytes, _PIECE_BYTES_MIN), _PIECE_BYTES_MAX)
 
-    async def _read(self, descriptor: int, start: int, length: int) -> bytes:
-        async with self._admission.reading_piece():
-            return await self._runtime.run_to_completion(read_exactly, descriptor, start, length)
-
-    async def _read_checked(
-        self, key: ResponseKey, cached: CachedResponse, descriptor: int, start: int
-    ) -> bytes:
-        """Read the next piece of a response's file. If that is damaged, drop the response, and raise."""
+    async def _read(self, key: ResponseKey, descriptor: int, blocks: BlockChecksums, wanted: range) -> bytes:
+        """Read a piece of a response's file. If that is damaged, see that the next request makes it again."""
         try:
             async with self._admission.reading_piece():
-                arguments = (cached, descriptor, start, self._piece_bytes())
-                return await self._runtime.run_to_completion(_read_blocks, *arguments)
+                return await self._runtime.run_to_completion(read_checked, descriptor, blocks, wanted)
         except Unavailable:
-            if self._cached.peek(key) is cached:
+            self._joinable.pop(key, None)
+            if key in self._cached:
                 self._drop([key])
             raise
+
+    def _next_piece(self, blocks: BlockChecksums, start: int) -> range:
+        """Choose what to read of a whole file from the start of a block on. It ends at the end of one."""
+        return blocks.blocks_around(range(start, start + self._piece_bytes()))
 
     async def _open_file(
         self, job: ResponseJob, cached: CachedResponse, cleanup: ExitStack
     ) -> _OpenResponse | None:
         """Open a response's file, for `cleanup` to close. If it is gone or damaged, drop it and give None."""
-        length = self._piece_bytes()
 
         def has_right_checksum() -> bool:
             blocks, crc32 = read_checksums(cached.path)
@@ -255,7 +228,9 @@ class ResponseCache:
                 file_stamp = stamp_of(os.fstat(descriptor))
                 if file_stamp == cached.stamp or (may_check and has_right_checksum()):
                     cached.stamp = file_stamp
-                    return _OpenResponse(descriptor, _read_blocks(cached, descriptor, 0, length))
+                    assert cached.blocks
+                    first_piece = read_checked(descriptor, cached.blocks, self._next_piece(cached.blocks, 0))
+                    return _OpenResponse(descriptor, first_piece)
             return None
 
         async with self._admission.reading_piece():
@@ -321,7 +296,8 @@ class ResponseCache:
         try:
             may_keep = await job.write(spool)
             fits = 0 < spool.size_bytes <= self._runtime.limits.response_cache_bytes_max
-            if may_keep and spool.is_all_in_file and fits:
+            is_sound = self._joinable.get(job.key) is pending  # A reader that meets damage takes it out.
+            if may_keep and spool.is_all_in_file and fits and is_sound:
                 # A client may leave as soon as it has the last byte, and that must not undo this.
                 await asyncio.shield(self._runtime.tasks.spawn(self._move_into_cache(job, pending)))
             spool.end()
@@ -348,7 +324,7 @@ class ResponseCache:
 
         file_stamp = await self._runtime.threads.run(move)
         if file_stamp and file_stamp.size == spool.size_bytes:
-            cached = CachedResponse(path, spool.size_bytes, spool.crc32, file_stamp, spool.blocks.finish())
+            cached = CachedResponse(path, spool.size_bytes, spool.crc32, file_stamp, spool.blocks)
             self._add(job.key, cached)
             if pending.requests > 1:
                 job.on_repeat(cached)
@@ -390,16 +366,6 @@ class ResponseCache:
         """Count a change of size, here and in the pack cache, with which the responses share the disk."""
         self._cached_bytes += change_bytes
         self._cache.count_external_bytes(change_bytes)
-
-
-def _read_blocks(cached: CachedResponse, descriptor: int, start: int, length: int) -> bytes:
-    """Read about `length` bytes of a response, in whole blocks. Blocks, and raises `CacheDamaged`."""
-    assert cached.blocks
-    data = read_exactly(descriptor, start, len(cached.blocks.blocks_around(range(start, start + length))))
-    if not cached.blocks.match(start, data):
-        log.warning("a cached file was damaged", extra={"path": cached.path})
-        raise CacheDamaged
-    return data
 
 
 def _file_name(key: ResponseKey, crc32: int) -> str:

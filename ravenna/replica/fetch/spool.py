@@ -1,6 +1,7 @@
 """A response that is being made: its writer appends to a file, and each reader follows at its own pace."""
 
 import asyncio
+import logging
 import os
 import zlib
 from collections import deque
@@ -10,9 +11,12 @@ from pathlib import Path
 
 from ravenna.errors import RavennaError, Unavailable, disk_errors
 from ravenna.git import pktline
-from ravenna.git.block_checksums import ChecksumBuilder
+from ravenna.git.block_checksums import BlockChecksums, ChecksumBuilder
 from ravenna.git.pktline import Band
+from ravenna.packs.store.rot import CacheDamaged
 from ravenna.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 _MESSAGES_MAX = 32  # of progress; a reader that is further behind misses the older ones
 _MESSAGE_BYTES_MAX = 4096
@@ -25,6 +29,16 @@ def read_exactly(descriptor: int, start: int, length: int) -> bytes:
         if len(data) < length:
             raise Unavailable("the server's cache was cut short; try again")
     return data
+
+
+def read_checked(descriptor: int, blocks: BlockChecksums, wanted: range) -> bytes:
+    """Read a range of a response's file, and check the blocks that hold it. Blocks; raises `CacheDamaged`."""
+    around = blocks.blocks_around(wanted)
+    data = read_exactly(descriptor, around.start, len(around))
+    if not blocks.match(around.start, data):
+        log.warning("a cached file was damaged")
+        raise CacheDamaged
+    return data[wanted.start - around.start : wanted.stop - around.start]
 
 
 class ResponseSpool:
@@ -42,8 +56,9 @@ class ResponseSpool:
         self.is_sideband_framed = is_sideband_framed
         self.size_bytes = 0  # of all that has been written
         self.crc32 = 0  # of the same
-        self.blocks = ChecksumBuilder()  # of what is in the file
         self.file_bytes = 0  # how much of that is in the file
+        self.blocks = BlockChecksums(0, b"")  # of the file
+        self._block_builder = ChecksumBuilder()
         self.is_all_in_file = path is not None
         self._runtime = runtime
         self._descriptor: int | None = None
@@ -59,7 +74,7 @@ class ResponseSpool:
         """Add to the response. This waits for readers only if the data cannot go to the file."""
         if self.is_all_in_file:
             try:
-                await self._runtime.run_to_completion(self._append, data)
+                self.blocks = await self._runtime.run_to_completion(self._append, data)
                 self.file_bytes += len(data)
             except OSError:
                 self.is_all_in_file = False
@@ -96,12 +111,12 @@ class ResponseSpool:
         self,
         progress: bool,
         piece_bytes: Callable[[], int],
-        read_file: Callable[[int, int, int], Awaitable[bytes]],
+        read_file: Callable[[int, BlockChecksums, range], Awaitable[bytes]],
     ) -> AsyncGenerator[bytes, None]:
         """Stream the response from its start, as it is written. Raises the writer's failure.
 
         A reader may start only while `is_all_in_file`, or before the first write. `piece_bytes` says how
-        much to read next, and `read_file` takes a descriptor, an offset and a length.
+        much to read next, and `read_file` runs `read_checked`.
         """
         loop = asyncio.get_running_loop()
         reader = object()
@@ -114,7 +129,7 @@ class ResponseSpool:
                 if offset < self.file_bytes:
                     assert self._descriptor is not None
                     length = min(self.file_bytes - offset, piece_bytes())
-                    piece = await read_file(self._descriptor, offset, length)
+                    piece = await read_file(self._descriptor, self.blocks, range(offset, offset + length))
                     offset += length
                 elif offset < self.size_bytes:
                     piece = self._piece_in_memory
@@ -158,8 +173,8 @@ class ResponseSpool:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def _append(self, data: bytes) -> None:
-        """Write to the file, which the first call creates. It blocks."""
+    def _append(self, data: bytes) -> BlockChecksums:
+        """Write to the file, which the first call creates, and return the checksums of all of it. Blocks."""
         if self._descriptor is None:
             assert self.path
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -168,5 +183,6 @@ class ResponseSpool:
         while unwritten:
             written_bytes = os.write(self._descriptor, unwritten)
             unwritten = unwritten[written_bytes:]
-        self.blocks.update(data)
         self.crc32 = zlib.crc32(data, self.crc32)
+        self._block_builder.update(data)
+        return self._block_builder.finish()

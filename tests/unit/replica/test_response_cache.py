@@ -112,7 +112,7 @@ async def test_a_disk_that_fills_up_spoils_no_answer(tmp_path, monkeypatch):
     def append_once(spool, data):
         if spool.size_bytes:
             raise OSError(errno.ENOSPC, "full")
-        append(spool, data)
+        return append(spool, data)
 
     monkeypatch.setattr(ResponseSpool, "_append", append_once)
     answers = await asyncio.gather(fetch(site.replica, ALL), fetch(site.replica, ALL))

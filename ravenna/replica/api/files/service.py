@@ -170,7 +170,7 @@ class FilesService:
             job_key = _archive_key(request, repository, snapshot.version) if is_volatile else key
             is_sideband_framed = False  # For Git's protocol, the frontend frames it.
             job = ResponseJob(job_key, is_sideband_framed, build, lambda _: None)
-            async with aclosing(self._responses.checked_stream(job)) as pieces:
+            async with aclosing(self._responses.stream(job, progress=False)) as pieces:
                 async for piece in pieces:
                     yield wire.ArchivePiece(data=piece, is_volatile=key in self._volatile_archives)
             if request.lists_paths:
