@@ -87,6 +87,7 @@ async def collect(
     roots = await find_roots(repository, retention_seconds, now_ms, purge)
     if purge and not any(ban.version == purge.ban_version for ban in roots.state.header.bans):
         raise Aborted("the purge's ban has been lifted")  # So its range may lack some fast-forwarded tips.
+    await _checkpoint_expired_log(repository, roots)
     collection_id = repository.runtime.new_id()
 
     async with repository.workspace() as workspace:
@@ -128,6 +129,17 @@ async def take_over(repository: MaintainedRepository, report: ProgressCallback =
         except Exception as error:  # Even a bug must not leave the packs condemned for ever.
             await _handle_failure(repository, collection.id, error)
             raise
+
+
+async def _checkpoint_expired_log(repository: MaintainedRepository, roots: Roots) -> None:
+    """Store a checkpoint that lets the sweep take the expired log. A quiet repository may get no other.
+
+    It comes before the seal, so that whoever knows where the history starts also finds this checkpoint, and
+    does not replay from an older one that is about to be swept.
+    """
+    if roots.history_version > roots.state.history_version:
+        with suppress(DataLoss, DiskFull):  # A collection may be the cure for either.
+            await repository.archive.add_checkpoint_by_replay(roots.history_version)
 
 
 def _seal_transaction(collection_id: str, roots: Roots, purge: Purge | None) -> pb.Transaction:

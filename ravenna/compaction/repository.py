@@ -97,11 +97,15 @@ class MaintainedRepository(Follower):
         try:
             yield
         except DataLoss:
-            await self.refresh()
-            has_horizon_moved = self.state.header.horizon_version > state.header.horizon_version
-            if has_horizon_moved or self.state.history_version > state.history_version:
-                raise Aborted("another collection has ended meanwhile") from None
+            await self.abort_if_overtaken(state.header.horizon_version, state.history_version)
             raise
+
+    async def abort_if_overtaken(self, horizon_version: int, history_version: int) -> None:
+        """Raise `Aborted` if the horizon or the history has moved past these, so the log may be swept."""
+        await self.refresh()
+        state = self.state
+        if state.header.horizon_version > horizon_version or state.history_version > history_version:
+            raise Aborted("another collection has ended meanwhile") from None
 
     async def is_short_of_room(self) -> bool:
         """Tell whether the blob store is a folder, whose disk has too little room for a usual collection."""

@@ -158,10 +158,7 @@ async def find_roots(
                 async for record in repository.archive.history(after, through):
                     scan.add(record, has_left_retention(record.time_ms))
         except DataLoss:
-            await repository.refresh()
-            has_horizon_moved = repository.state.header.horizon_version > scanned_version
-            if has_horizon_moved or repository.state.history_version > state.history_version:
-                raise Aborted("another collection has ended meanwhile") from None  # So the log was swept.
+            await repository.abort_if_overtaken(scanned_version, state.history_version)
             if retain_seconds:
                 raise
             # With nothing to retain, a damaged log is no obstacle.

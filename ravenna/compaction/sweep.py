@@ -16,7 +16,6 @@ Grace times only spare running readers a retry. Accelerators are named and swept
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from ravenna.blob import BlobInfo
@@ -26,7 +25,6 @@ from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.repository import MaintainedRepository
 from ravenna.concurrency.fan_out import for_each
-from ravenna.errors import DataLoss
 from ravenna.limits import Limits
 from ravenna.packs.checksums import CHECKSUMS
 from ravenna.packs.lfs.objects import LFS
@@ -163,13 +161,6 @@ async def _obsolete_archive_keys(
     checkpoints = await repository.archive.keys(CHECKPOINTS)
     segments = await repository.archive.keys(SEGMENTS)
     kept_version = _oldest_needed_checkpoint(history_version, archived, checkpoints, segments)
-    # A quiet repository may never get a checkpoint that lets its expired records go, so one is made.
-    version_max = min(history_version, archived.checkpoint_version)
-    last_expired = max((start - 1 for start in segments.values() if start - 1 <= version_max), default=0)
-    if last_expired > kept_version:
-        with suppress(DataLoss):  # The log is damaged, or another sweep has gone further.
-            await repository.archive.add_checkpoint_by_replay(kept_version, last_expired)
-            kept_version = last_expired
     keys = [key for key, version in checkpoints.items() if version < kept_version]
     keys += [key for key, first_version in segments.items() if first_version <= kept_version]
     for key, first_version in (await repository.archive.keys(SPARES)).items():

@@ -241,15 +241,22 @@ class Archive:
         await self._blobs.create(self._key(CHECKPOINTS, state.version), data)
         return len(data)
 
-    async def add_checkpoint_by_replay(self, earlier_version: int, version: int) -> None:
-        """Store the checkpoint at the end of a segment, given an earlier one or 0. Raises `DataLoss`."""
-        state = await self.checkpoint(earlier_version) if earlier_version else State.empty(self._id)
-        while state.version < version:
-            records = await self.segment(state.version + 1)
-            if not records or records[-1].last_version > version:
-                raise self.missing_version_error(state.version + 1)
+    async def add_checkpoint_by_replay(self, version_max: int) -> None:
+        """See that the last segment which ends by this version has a checkpoint. Raises `DataLoss`."""
+        checkpoints = (await self.keys(CHECKPOINTS)).values()
+        start = max((version for version in checkpoints if version <= version_max), default=0)
+        state = None
+        version = start
+        while version < version_max:
+            records = await self.segment(version + 1)
+            if not records or records[-1].last_version > version_max:
+                break
+            if state is None:  # It may be large, so it is loaded only if there is something to replay.
+                state = await self.checkpoint(start) if start else State.empty(self._id)
             await self._runtime.threads.run(apply_all, state, records)
-        await self.add_checkpoint(state)
+            version = state.version
+        if state is not None:
+            await self.add_checkpoint(state)
 
     async def spill(self, last_version: int, data: bytes) -> str:
         """Store an encoded record that is too large for the log store, and return its key."""
