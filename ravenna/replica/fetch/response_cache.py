@@ -30,12 +30,11 @@ from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors, error_for_user
-from ravenna.git.block_checksums import BlockChecksums
 from ravenna.git.upload import Fetch
 from ravenna.packs.store.disk_cache import PackCache, unlink_all
 from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of
 from ravenna.packs.store.rot import read_checksums
-from ravenna.replica.fetch.spool import ResponseSpool, read_checked
+from ravenna.replica.fetch.spool import Checksums, ResponseSpool, next_piece, read_checked
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.repository import CacheEpoch
 from ravenna.runtime import Runtime
@@ -69,7 +68,7 @@ class CachedResponse:
     size_bytes: int
     crc32: int
     stamp: Stamp | None  # None until the file has been checked
-    blocks: BlockChecksums | None = None  # known once it has had a stamp
+    blocks: Checksums | None = None  # known once it has had a stamp
     is_shared: bool = False  # whether this process has begun to put it in the blob store
 
 
@@ -97,6 +96,9 @@ class _OpenResponse(NamedTuple):
 
     descriptor: int
     first_piece: bytes
+
+
+_Source = CachedResponse | ResponseSpool  # what a response is read from
 
 
 class ResponseCache:
@@ -136,14 +138,13 @@ class ResponseCache:
         self,
         job: ResponseJob,
         progress: bool,
-        on_source: Callable[[CachedResponse | ResponseSpool], None] = lambda _: None,
+        on_source: Callable[[_Source], None] = lambda _: None,
     ) -> AsyncGenerator[bytes, None]:
         """Stream a response: from its file, else from an equal job that is running, else by running this one.
 
         Close the stream when done, since the work stops only once no one reads it. With `progress`, the
         writer's messages go between the lines. `on_source` is told what the response is read from.
         """
-        read = partial(self._read, job.key)
         self._readers += 1
         try:
             with ExitStack() as cleanup:
@@ -156,12 +157,14 @@ class ResponseCache:
                     yield piece
                     assert cached.blocks
                     while offset < cached.size_bytes:
-                        piece = await read(descriptor, cached.blocks, self._next_piece(cached.blocks, offset))
+                        wanted = next_piece(cached.blocks, offset, self._piece_bytes())
+                        piece = await self._read(job.key, cached, descriptor, cached.blocks, wanted)
                         offset += len(piece)
                         yield piece
                 else:
                     spool = self._join_or_start(job, cleanup)
                     on_source(spool)
+                    read = partial(self._read, job.key, spool)
                     async with aclosing(spool.read(progress, self._piece_bytes, read)) as pieces:
                         async for piece in pieces:
                             yield piece
@@ -194,20 +197,22 @@ class ResponseCache:
         share_bytes = self._runtime.limits.responses.streamed_bytes_max // max(self._readers, 1)
         return min(max(share_bytes, _PIECE_BYTES_MIN), _PIECE_BYTES_MAX)
 
-    async def _read(self, key: ResponseKey, descriptor: int, blocks: BlockChecksums, wanted: range) -> bytes:
+    async def _read(
+        self, key: ResponseKey, source: _Source, descriptor: int, blocks: Checksums, wanted: range
+    ) -> bytes:
         """Read a piece of a response's file. If that is damaged, see that the next request makes it again."""
         try:
             async with self._admission.reading_piece():
                 return await self._runtime.run_to_completion(read_checked, descriptor, blocks, wanted)
         except Unavailable:
-            self._joinable.pop(key, None)
-            if key in self._cached:
+            # An earlier reader may have had the response made again, and that one is sound.
+            pending = self._joinable.get(key)
+            if pending and pending.spool is source:
+                self._stop_joining(key, pending)
+            cached = self._cached.peek(key)
+            if cached and cached.blocks is source.blocks:  # A spool hands on its checksums with its file.
                 self._drop([key])
             raise
-
-    def _next_piece(self, blocks: BlockChecksums, start: int) -> range:
-        """Choose what to read of a whole file from the start of a block on. It ends at the end of one."""
-        return blocks.blocks_around(range(start, start + self._piece_bytes()))
 
     async def _open_file(
         self, job: ResponseJob, cached: CachedResponse, cleanup: ExitStack
@@ -229,8 +234,8 @@ class ResponseCache:
                 if file_stamp == cached.stamp or (may_check and has_right_checksum()):
                     cached.stamp = file_stamp
                     assert cached.blocks
-                    first_piece = read_checked(descriptor, cached.blocks, self._next_piece(cached.blocks, 0))
-                    return _OpenResponse(descriptor, first_piece)
+                    wanted = next_piece(cached.blocks, 0, self._piece_bytes())
+                    return _OpenResponse(descriptor, read_checked(descriptor, cached.blocks, wanted))
             return None
 
         async with self._admission.reading_piece():

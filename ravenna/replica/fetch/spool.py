@@ -11,12 +11,14 @@ from pathlib import Path
 
 from ravenna.errors import RavennaError, Unavailable, disk_errors
 from ravenna.git import pktline
-from ravenna.git.block_checksums import BlockChecksums, ChecksumBuilder
+from ravenna.git.block_checksums import BlockChecksums, ChecksumBuilder, ChecksumsSoFar
 from ravenna.git.pktline import Band
 from ravenna.packs.store.rot import CacheDamaged
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
+
+Checksums = BlockChecksums | ChecksumsSoFar
 
 _MESSAGES_MAX = 32  # of progress; a reader that is further behind misses the older ones
 _MESSAGE_BYTES_MAX = 4096
@@ -31,7 +33,12 @@ def read_exactly(descriptor: int, start: int, length: int) -> bytes:
     return data
 
 
-def read_checked(descriptor: int, blocks: BlockChecksums, wanted: range) -> bytes:
+def next_piece(blocks: Checksums, start: int, length: int) -> range:
+    """Choose about `length` bytes to read. They end with a block, so that the next piece has none of it."""
+    return range(start, blocks.blocks_around(range(start, start + length)).stop)
+
+
+def read_checked(descriptor: int, blocks: Checksums, wanted: range) -> bytes:
     """Read a range of a response's file, and check the blocks that hold it. Blocks; raises `CacheDamaged`."""
     around = blocks.blocks_around(wanted)
     data = read_exactly(descriptor, around.start, len(around))
@@ -57,8 +64,8 @@ class ResponseSpool:
         self.size_bytes = 0  # of all that has been written
         self.crc32 = 0  # of the same
         self.file_bytes = 0  # how much of that is in the file
-        self.blocks = BlockChecksums(0, b"")  # of the file
         self._block_builder = ChecksumBuilder()
+        self.blocks = self._block_builder.so_far()  # of the file
         self.is_all_in_file = path is not None
         self._runtime = runtime
         self._descriptor: int | None = None
@@ -111,7 +118,7 @@ class ResponseSpool:
         self,
         progress: bool,
         piece_bytes: Callable[[], int],
-        read_file: Callable[[int, BlockChecksums, range], Awaitable[bytes]],
+        read_file: Callable[[int, Checksums, range], Awaitable[bytes]],
     ) -> AsyncGenerator[bytes, None]:
         """Stream the response from its start, as it is written. Raises the writer's failure.
 
@@ -128,9 +135,9 @@ class ResponseSpool:
             while True:
                 if offset < self.file_bytes:
                     assert self._descriptor is not None
-                    length = min(self.file_bytes - offset, piece_bytes())
-                    piece = await read_file(self._descriptor, self.blocks, range(offset, offset + length))
-                    offset += length
+                    wanted = next_piece(self.blocks, offset, piece_bytes())
+                    piece = await read_file(self._descriptor, self.blocks, wanted)
+                    offset = wanted.stop
                 elif offset < self.size_bytes:
                     piece = self._piece_in_memory
                     offset = self.size_bytes
@@ -173,7 +180,7 @@ class ResponseSpool:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def _append(self, data: bytes) -> BlockChecksums:
+    def _append(self, data: bytes) -> ChecksumsSoFar:
         """Write to the file, which the first call creates, and return the checksums of all of it. Blocks."""
         if self._descriptor is None:
             assert self.path
@@ -185,4 +192,4 @@ class ResponseSpool:
             unwritten = unwritten[written_bytes:]
         self.crc32 = zlib.crc32(data, self.crc32)
         self._block_builder.update(data)
-        return self._block_builder.finish()
+        return self._block_builder.so_far()
