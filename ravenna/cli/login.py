@@ -119,7 +119,7 @@ def _token_for_git(server: str, git_request: dict[str, str]) -> str | None:
         return None
     if git_request.get("username", git_config.USER_NAME) != git_config.USER_NAME:
         return None  # The URL names someone else, who is not to get this token.
-    if asking_git.user_in_url(git_request.get("host", "")) not in (None, git_config.USER_NAME):
+    if asking_git.user_in_url() not in (None, git_config.USER_NAME):
         raise FailedPrecondition(
             "the token in git's URL was refused, or git has dropped it; write it as http://me:TOKEN@HOST/..."
         )

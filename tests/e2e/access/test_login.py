@@ -3,7 +3,9 @@
 import json
 import os
 import pty
+import re
 import subprocess
+from base64 import b64decode
 
 import pytest
 
@@ -85,6 +87,28 @@ def test_an_agents_own_token_comes_before_the_login(server, name, user):
     user.git("push", url, "main:three")
     assert last_actor(server, name) == "admin"
     assert not user.files_that_hold(token)
+
+
+def test_a_url_with_a_token_never_gets_the_login_however_git_rewrites_it(server, name, user):
+    url, token = f"{server.base}/{name}.git", server.new_token(name, name="agent")
+    user.ravenna("login", "--data", server.data)
+    user.git("push", url, "main")
+
+    # Curl spells this host out. Whether the push works depends on its version.
+    respelled = url.replace("://127.0.0.1", f"://{token}@127.1")
+    is_pushed = not user.git("push", respelled, "main:respelled", check=False).returncode
+    assert not is_pushed or last_actor(server, name) == "agent"
+
+    # The negotiation is another git, which may be given the URL without its login.
+    user.work.commit()
+    pushed = user.git(
+        *("-c", "push.negotiate=true", "push", server.url(name, token), "main"),
+        GIT_TRACE_CURL="1",
+        GIT_TRACE_REDACT="0",
+    )
+    assert last_actor(server, name) == "agent"
+    sent = [b64decode(login) for login in re.findall(rb"Authorization: Basic (\S+)", pushed.stderr)]
+    assert {login.partition(b":")[2].decode() for login in sent} == {token}
 
 
 def test_other_helpers_neither_answer_nor_store(server, name, user):
