@@ -16,6 +16,7 @@ from ravenna.errors import FailedPrecondition, RavennaError, Unavailable, show
 from ravenna.git import bare
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, SHA256, ObjectFormat
 from ravenna.git.refnames import BRANCHES, TAGS
+from ravenna.mirror.address import Address
 from ravenna.mirror.job import Job, ProgramResult, program_env
 
 # The names of the two remotes.
@@ -51,6 +52,7 @@ _OF_ANOTHER_REPOSITORY = re.compile(
 # Git has no error codes, so these match what it writes to stderr in the C locale.
 _PROGRESS = re.compile(r"\w+ (?:LFS )?(?:objects|deltas): +\d+% \((\d+)/(\d+)\)")
 _NOT_A_CAUSE = re.compile(r"(remote: *)?($|hint:|Total |Delta |To |From |[\w ]+: +\d+(%|,|$))")
+_LOGIN_HELPER = '!f() { test "$1" != get || printf "%s\\n" "$UPSTREAM_LOGIN"; }; f'
 _REFUSED_LOGIN = re.compile(
     "Authentication failed|could not read (Username|Password)|Permission denied|returned error: 40[13]"
 )
@@ -77,14 +79,15 @@ class LocalRepository:
         # Only the commands that reach the Ravenna server are given its token.
         login = {f"http.{url}.extraHeader": f"Authorization: Bearer {job.destination.token}"}
         self._env_for_destination = _with_config(self._env | {"GIT_TERMINAL_PROMPT": "0"}, login)
+        self._env_for_upstream = _with_login(self._env, job.upstream)
         self.open(format)
 
     def open(self, format: ObjectFormat) -> None:
         """Switch to the repository for this hash: create it if need be, and clear what a killed sync left."""
         self.format = format
         self.path = self._working_directory / format.name
-        self._env["GIT_DIR"] = str(self.path)
-        self._env_for_destination["GIT_DIR"] = str(self.path)
+        for env in self._env, self._env_for_upstream, self._env_for_destination:
+            env["GIT_DIR"] = str(self.path)
         if (self.path / "shallow").exists():  # Its objects may lack their history.
             shutil.rmtree(self.path)
         for name in "lfs", _SCRATCH:
@@ -131,7 +134,7 @@ class LocalRepository:
                 done, total = counts[-1]
                 self.job.report(stage, int(done), int(total))
 
-        env = self._env if remote == UPSTREAM else self._env_for_destination
+        env = self._env_for_upstream if remote == UPSTREAM else self._env_for_destination
         env = env | {"GIT_LFS_FORCE_PROGRESS": "1"}  # A transfer that is silent would be timed out.
         return self.job.run(["git", *arguments], self.path, env, stdin, on_stderr=show_progress)
 
@@ -301,6 +304,22 @@ def cause_in(stderr: str) -> str:
     lines = [line.strip() for line in re.split("[\r\n]", stderr) if not _NOT_A_CAUSE.match(line)]
     causes = dict.fromkeys(re.sub("^(fatal|error): ", "", line) for line in lines)
     return show("; ".join(causes).encode(), 600) or "git gave no reason"
+
+
+def _with_login(env: dict[str, str], upstream: Address) -> dict[str, str]:
+    """Make a credential helper give the login that is in an HTTP URL, and no other helper see it.
+
+    With libcurl 8.23 or later, git leaves that login out of a push's negotiation. It would then ask for
+    another at the terminal, or send the whole history.
+    """
+    login = upstream.user + upstream.password
+    if upstream.scheme not in ("http", "https") or not upstream.password or not login.isprintable():
+        return dict(env)
+    origin = "/".join(upstream.shown.split("/")[:3])
+    key = f"credential.{origin}.helper"
+    env = env | {"UPSTREAM_LOGIN": f"username={upstream.user}\npassword={upstream.password}"}
+    without_helpers = _with_config(env, {key: ""})
+    return _with_config(without_helpers, {key: _LOGIN_HELPER})
 
 
 def _with_config(env: dict[str, str], settings: dict[str, str]) -> dict[str, str]:

@@ -387,3 +387,13 @@ def test_a_sync_past_a_quota_of_refs_leaves_out_all_new_refs_at_once_and_moves_t
     work.git("push", "-q", "forge", "main", *(f"main:refs/heads/new/{number}" for number in range(5)))
     assert "quota of 6 refs" in mirror.fails("sync")
     assert refs(mirror) == {MAIN: tip}
+
+
+def test_a_push_negotiates_with_the_login_in_the_upstreams_url(shared_mirror, forge, tmp_path):
+    shared_mirror.sync()
+    commit_here(shared_mirror, "agent/1")
+    trace = tmp_path / "trace"
+    shared_mirror.env["GIT_TRACE_PACKET"] = str(trace)
+    shared_mirror.push(*AGENTS)
+    assert AGENT in forge.refs()
+    assert "> wait-for-done" in trace.read_text()  # Only a negotiation that has logged in gets this far.
