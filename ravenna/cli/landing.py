@@ -6,12 +6,15 @@ import click
 
 from ravenna.cli.common import Result, api_text, client_command, name_argument, whole_number
 from ravenna.cli.writing import (
+    author_option,
     branch_option,
     commit_result,
+    delete_option,
     key_option,
     no_wait_option,
     parse_author,
     push_option,
+    put_option,
     read_puts,
 )
 from ravenna.client import Client, CommitResult
@@ -80,17 +83,8 @@ def land(
 @name_argument
 @click.argument("source", metavar="FROM", type=api_text)
 @branch_option
-@click.option(
-    "--put", "puts", multiple=True, metavar="PATH=FILE", help="Write FILE to PATH; - is stdin. Repeatable."
-)
-@click.option(
-    "--delete",
-    "deletes",
-    type=api_text,
-    multiple=True,
-    metavar="PATH",
-    help="Delete a file or a folder. Repeatable.",
-)
+@put_option
+@delete_option
 @click.option(
     "-m",
     "--message",
@@ -100,9 +94,7 @@ def land(
     help="The merge's message. Repeat it for more paragraphs.",
 )
 @click.option("--expect", type=api_text, metavar="COMMIT", help="Where the branch must be.")
-@click.option(
-    "--author", type=api_text, default="", metavar="'NAME <EMAIL>'", help="By default, the token's name."
-)
+@author_option
 @key_option
 @push_option
 @client_command

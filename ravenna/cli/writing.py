@@ -50,6 +50,20 @@ branch_option = click.option(
     metavar="BRANCH",
     help="The branch to change, if not the default one.",
 )
+put_option = click.option(
+    "--put", "puts", multiple=True, metavar="PATH=FILE", help="Write FILE to PATH; - is stdin. Repeatable."
+)
+delete_option = click.option(
+    "--delete",
+    "deletes",
+    type=api_text,
+    multiple=True,
+    metavar="PATH",
+    help="Delete a file or a folder. Repeatable.",
+)
+author_option = click.option(
+    "--author", type=api_text, default="", metavar="'NAME <EMAIL>'", help="By default, the token's name."
+)
 key_option = click.option(
     "--key", type=api_text, metavar="KEY", default="", help="An idempotency key, which makes a retry safe."
 )
@@ -87,9 +101,7 @@ push_option = click.option(
     "--expect", type=api_text, metavar="COMMIT", help="Where the branch must be; '' if it must not exist."
 )
 @click.option("--from", "start", type=api_text, default="", metavar="REV", help="Where a new branch starts.")
-@click.option(
-    "--put", "puts", multiple=True, metavar="PATH=FILE", help="Write FILE to PATH; - is stdin. Repeatable."
-)
+@put_option
 @click.option(
     "--replace",
     "replacements",
@@ -105,14 +117,7 @@ push_option = click.option(
     metavar="FILE",
     help="As `git apply` takes it; - is stdin. Repeatable.",
 )
-@click.option(
-    "--delete",
-    "deletes",
-    type=api_text,
-    multiple=True,
-    metavar="PATH",
-    help="Delete a file or a folder. Repeatable.",
-)
+@delete_option
 @click.option(
     "--rename", "renames", multiple=True, metavar="OLD=NEW", help="Move a file or a folder. Repeatable."
 )
@@ -123,9 +128,7 @@ push_option = click.option(
     metavar="PATH=MODE",
     help="644, 755, or 120000 for a symlink. Repeatable.",
 )
-@click.option(
-    "--author", type=api_text, default="", metavar="'NAME <EMAIL>'", help="By default, the token's name."
-)
+@author_option
 @click.option(
     "--land",
     is_flag=True,
