@@ -23,6 +23,10 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 
+class HelperDied(Unavailable):
+    """A helper has ended with no result: it was killed, or its job has raised what it should not."""
+
+
 class Helpers(Protocol):
     """Somewhere to run long computations, away from the event loop."""
 
@@ -90,7 +94,7 @@ class HelperProcesses:
             except messages.ChildExited:
                 last_line = (await stderr_tail).rpartition(b"\n")[2]  # A traceback ends with its error.
                 cause = show(last_line) or f"status {await helper.process.wait()}"
-                raise Unavailable(f"the server's helper process died: {cause}") from None
+                raise HelperDied(f"the server's helper process died: {cause}") from None
             except TimeoutError:
                 raise DeadlineExceeded(
                     f"the server's helper was silent for {self._idle_seconds:g} s"

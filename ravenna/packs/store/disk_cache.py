@@ -36,6 +36,7 @@ from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import DataLoss, DiskFull, RavennaError, disk_errors
 from ravenna.git.block_checksums import BlockChecksums
+from ravenna.packs.helper import HelperDied
 from ravenna.packs.read.local import PACK, LocalPack
 from ravenna.packs.store.descriptors import OpenFile
 from ravenna.packs.store.file_stamps import Stamp, any_replaced, oldest_first, stamp, stamp_of, stamps_by_path
@@ -169,7 +170,7 @@ class PackCache:
                 self._note_damage(wanted)
                 raise
             except Exception as error:
-                if isinstance(error, DataLoss) or not isinstance(error, RavennaError):
+                if isinstance(error, DataLoss | HelperDied) or not isinstance(error, RavennaError):
                     await self._blame_rot(wanted, opened)
                 raise
         finally:

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from ravenna.errors import DataLoss
 from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import OIDS_AT, PackIndex
+from ravenna.packs.helper import HelperDied
 from ravenna.packs.read.local import INDEX, PACK
 from ravenna.packs.store import checked
 from ravenna.packs.store.rot import CacheDamaged, FileChecksum, within_budget
@@ -63,14 +65,15 @@ async def test_a_search_runs_again_if_a_bit_flips_after_its_first_check(site, ro
     assert seen[0] != OIDS
 
 
-async def test_a_job_that_rot_has_failed_blames_the_cache(site):
+@pytest.mark.parametrize("failure", [IndexError, DataLoss, HelperDied])
+async def test_a_job_that_rot_has_failed_blames_the_cache(site, failure):
     with pytest.raises(CacheDamaged):
         async with site.cache.pinned(site.id, [site.pack], PARTS):
             flip(site.index, IN_FIRST_OID)
-            raise IndexError
-    with pytest.raises(IndexError):  # The file has been replaced, so this one is a bug.
+            raise failure("it failed")
+    with pytest.raises(failure):  # The file has been replaced, so this has another cause.
         async with site.cache.pinned(site.id, [site.pack], PARTS):
-            raise IndexError
+            raise failure("it failed")
 
 
 async def test_a_guarded_job_starts_on_a_sound_index(site):
