@@ -21,7 +21,7 @@ def user_in_url() -> str | None:
     """Return the user name in the URL that the calling git is using, if there is one."""
     import psutil  # It is slow to import, and only the credential helper needs it.
 
-    command_lines = []
+    command_lines: list[list[str]] = []
     with suppress(psutil.Error):
         process = psutil.Process().parent()
         while process and len(command_lines) < _ANCESTORS_MAX:
