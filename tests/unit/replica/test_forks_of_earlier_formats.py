@@ -4,11 +4,13 @@ import random
 
 import pytest
 
+from ravenna.compaction.collect import collect
 from ravenna.errors import NotFound
 from ravenna.packs.store.stored import pack_key
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
+from ravenna.refcas.archive import HistoryGone
 from tests.support import fetches
 from tests.support.garbage import BASE, MAIN, OLD, B, let_a_compactor_run, oids, start
 from tests.support.packs import snapshot
@@ -67,3 +69,20 @@ async def test_one_that_inherited_nothing_is_looked_at_and_not_rewritten(site):
     await let_a_compactor_run(site, 120)
     header = (await site.state(FORK)).header
     assert (header.own_objects_only, header.epoch) == (True, 0)
+
+
+@pytest.mark.parametrize(("is_overtaken", "error"), [(True, NotFound), (False, HistoryGone)])
+async def test_a_log_that_is_swept_during_a_read_is_no_loss(tmp_path, monkeypatch, is_overtaken, error):
+    site = await start(tmp_path)
+    await fork_every_pack(site)
+
+    async def swept_log(*_):
+        monkeypatch.undo()
+        if is_overtaken:
+            await collect(await site.target(FORK_ID), 0)
+        raise HistoryGone("a version is missing")
+
+    monkeypatch.setattr(site.refcas.inner, "read_log", swept_log)
+    with pytest.raises(error):
+        await site.replica.contents_api.resolve(CALLER, api.ResolveRequest(name=FORK, revision=OLD[0].hex))
+    await site.runtime.tasks.wait()

@@ -6,7 +6,7 @@ made. A ref is put back by compare-and-swap, and if someone has moved it meanwhi
 """
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from ravenna.proto import recall_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.proto.spelling import to_text
+from ravenna.refcas.archive import HistoryGone
 from ravenna.refcas.history import RefChange
 from ravenna.refcas.interface import RefCas, change_commit, until_definite
 from ravenna.refcas.state import State
@@ -203,7 +204,9 @@ class _Recall:
         """Say so if the token may be older than the log, since then no one can tell what else it did."""
         if not state.history_version:
             return
-        records = await self._parts.refcas.read_log(self._repository.id, state.history_version)
+        records: Sequence[pb.LogRecord] = ()
+        with suppress(HistoryGone):  # A sweep may just have taken them.
+            records = await self._parts.refcas.read_log(self._repository.id, state.history_version)
         start_ms = min([state.header.horizon_ms, *(record.time_ms for record in records[:1])])
         created_ms = self._token.created_ms if self._token else 0  # Without its record, it may be of any age.
         if max(created_ms, self._suspect.since_ms) < start_ms:

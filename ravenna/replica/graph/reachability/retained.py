@@ -14,7 +14,7 @@ from ravenna.git.process import Git, GitFailed
 from ravenna.packs.read.bulk import StoredObjects
 from ravenna.packs.read.locator import Locator
 from ravenna.packs.views.view import Views
-from ravenna.refcas.archive import discarded_tips
+from ravenna.refcas.archive import HistoryGone, discarded_tips
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.graph.reachability.closure import ClosureBuilder
 from ravenna.replica.graph.reachability.indexes import IndexCache, RetainedIndex
@@ -78,7 +78,16 @@ class RetainedReachability:
         """Read from the log which tips were replaced or deleted in a span of versions."""
         tips: set[bytes] = set()
         while after_version < through_version:
-            for record in await self._refcas.read_log(self._follower.id, after_version, False):
+            try:
+                records = await self._refcas.read_log(self._follower.id, after_version, False)
+            except HistoryGone:
+                await self._follower.refresh()
+                horizon_version = self._follower.state.header.horizon_version
+                if horizon_version <= after_version:
+                    raise
+                after_version = horizon_version  # Those records have left retention meanwhile.
+                continue
+            for record in records:
                 if record.first_version <= through_version:  # The view may not have what later ones name.
                     tips |= discarded_tips(record)
                 after_version = record.last_version
