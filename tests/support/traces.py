@@ -10,7 +10,7 @@ _TYPE_NAMES = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
 _OFS_DELTA = 6
 _REF_DELTA = 7
 # The log names what it bans. No other file may have the id.
-_LOG_FILE = re.compile(r"/(log|checkpoints|spill|etcd)/|\.sqlite")
+_LOG_FILE = re.compile(r"/(log|spare|checkpoints|spill|etcd)/|\.sqlite")
 
 
 def traces_of(oid, secret, *folders):
