@@ -189,3 +189,5 @@ class RottingWorld(LifecycleWorld):
 
     flags = " --rotting"
     flips_bits = True
+    # If a bit flips while C git makes a pack, its own talk of corruption reaches the client.
+    blames_the_store = rb"blob store|ravenna fsck|in pack \S+ is corrupt"

@@ -106,6 +106,7 @@ class World:
     limits = LIMITS
     flags = ""  # that choose it on the command line
     inexcusable_codes = ()  # of the errors that fail a run; the others are only counted
+    blames_the_store = rb"corrupt"  # what a failed fetch must not say
     seconds = 90  # of virtual time under faults
 
     def __init__(self, seed, folder):
@@ -356,7 +357,8 @@ class World:
         response = await self.on("replica", send) or b""
         pack = pack_in(response)
         if pack is None:
-            require(b"corrupt" not in response, f"a fetch took the store to be damaged: {response[-200:]}")
+            is_blamed = re.search(self.blames_the_store, response)
+            require(not is_blamed, f"a fetch took the store to be damaged: {response[-200:]}")
             return False
         had = self.truth.reached([have] if have and not through_git else [])
         fetched = read_objects(pack, {oid: self.objects[oid] for oid in had})
