@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class StartCheck:
         self, log_store: LogStore, blobs: BlobStore, runtime: Runtime, data_folder: Path | None, blob_url: str
     ) -> None:
         self.has_seen_all = asyncio.Event()
+        self._may_start = asyncio.Event()
         self._has_outlasted_start = False
         self._log_store = log_store
         self._blobs = blobs
@@ -98,12 +100,15 @@ class StartCheck:
                 await in_thread(live_copy.set_mark, self._data_folder)
 
     async def wait(self) -> None:
-        """Wait a while for `run` to look at every repository. If it takes longer, it logs when it has."""
-        try:
+        """Wait a while for `run` to look at every repository. If it takes longer, it logs when it has.
+
+        A start must not get slower as repositories are added. So with a full page of them, only a running
+        server's copy waits.
+        """
+        with suppress(TimeoutError):
             async with asyncio.timeout(self._runtime.limits.compactor.start_check_wait_seconds):
-                await self.has_seen_all.wait()
-        except TimeoutError:
-            self._has_outlasted_start = True
+                await self._may_start.wait()
+        self._has_outlasted_start = not self.has_seen_all.is_set()
 
     async def close(self) -> None:
         """Mark the data folder as stopped, unless the next start must check it as a copy again."""
@@ -115,11 +120,13 @@ class StartCheck:
         rest_seconds_min = self._runtime.limits.compactor.start_check_again_seconds
         if await self._is_copied_log_damaged():  # Then its list of repositories cannot be trusted either.
             self.has_seen_all.set()
+            self._may_start.set()
             return
         while not await self._check_all_names():
             await asyncio.sleep(rest_seconds_min)
         await self._settle_live_copy()
         self.has_seen_all.set()
+        self._may_start.set()
         if self._has_outlasted_start:
             counts = {"whole": len(self._names) - len(self._pending()), "not_whole": len(self._problems)}
             log.info("the repositories have been checked", extra=counts)
@@ -152,6 +159,8 @@ class StartCheck:
             for _ in range(2):  # One scan can miss a repository that is renamed meanwhile.
                 after = ""
                 while rows := await catalog.list_names(self._log_store, "", after, _PAGE_NAMES):
+                    if len(rows) == _PAGE_NAMES and not self._live_copy:
+                        self._may_start.set()
                     for name, repository_id in rows:
                         if repository_id not in self._names:
                             self._names[repository_id] = name

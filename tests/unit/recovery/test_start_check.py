@@ -42,6 +42,30 @@ async def test_only_a_copy_is_not_ready_while_the_check_outlasts_the_start(tmp_p
     assert not (await opened(site, folder)).is_torn
 
 
+@pytest.mark.parametrize(
+    ("count", "is_copy", "waits"), [(255, False, True), (256, False, False), (256, True, True)]
+)
+async def test_a_start_waits_for_many_repositories_only_in_a_copy(tmp_path, count, is_copy, waits):
+    site = await start(tmp_path, start_check_wait_seconds=3600)
+    for number in range(1, count):  # The site has one already.
+        await site.push([(MAIN, None, BASE[0])], *BASE, name=f"many/{number}")
+    folder = tmp_path / "data"
+    folder.mkdir()
+    live_copy.set_mark(folder)
+    if is_copy:
+        folder = shutil.copytree(folder, tmp_path / "copy")
+    check = await opened(site, folder)
+    waiting = asyncio.create_task(check.wait())
+    with site.log.pause_once("before head") as pause:
+        running = asyncio.create_task(check.run())
+        await pause.reached()
+        await asyncio.sleep(0)
+        assert waiting.done() != waits
+        assert check.summary == "the repositories are still being checked"
+    running.cancel()
+    waiting.cancel()
+
+
 @pytest.mark.parametrize("fault", [Unavailable("down"), ValueError("a bug")])
 async def test_a_failed_check_is_made_again_and_holds_up_no_other(tmp_path, fault):
     site = await start(tmp_path, start_check_again_seconds=0)
