@@ -180,9 +180,12 @@ class Ravenna:
 
     def command(self, *arguments: str) -> str:
         """Run a `ravenna` command against this server as the admin, and return its output."""
-        return subprocess.check_output(
-            [sys.executable, "-m", "ravenna", *arguments], env=self._env, text=True
-        )
+        command = [sys.executable, "-m", "ravenna", *arguments]
+        # Its lines of progress would bury the figures.
+        finished = subprocess.run(command, env=self._env, capture_output=True, text=True, check=False)
+        if finished.returncode:
+            sys.exit(f"ravenna {arguments[0]} failed: {finished.stdout}{finished.stderr}")
+        return finished.stdout
 
     def measured(self, *arguments: str) -> tuple[str, float]:
         """Run a command. Returns its output, and the most megabytes that it and its children had together."""

@@ -1,4 +1,4 @@
-"""Push this many refs, list them, fork the repository, and load it again after a restart.
+"""Push this many refs, list them, fork the repository, collect it, load it again, and delete them.
 
 The push is sent as git would send it, but not by git, whose own time grows with the square of the refs.
 """
@@ -38,12 +38,17 @@ def run(trial: Trial) -> None:
             _check_refs(ours.url("refs"), trial.size)
         with trial.measure(ours, "fork"):
             ours.command("repo", "fork", "bench/refs", "bench/fork")
-        deletion = _push_body(names, tip, _NO_OID)
-        with trial.measure(ours, "delete"):
-            _push(ours.url("refs"), deletion, trial.size)
+        # A collection archives the log. Otherwise the archiver's periodic pass would do that for all three
+        # repositories, in the middle of some later job, and only in the larger run.
+        with trial.measure(ours, "gc"):
+            for name in "refs", "atomic", "fork":
+                ours.command("gc", f"bench/{name}")
         ours.restart_cold()
         with trial.measure(ours, "load"):
             _check_refs(ours.url("fork"), trial.size)
+        deletion = _push_body(names, tip, _NO_OID)
+        with trial.measure(ours, "delete"):
+            _push(ours.url("fork"), deletion, trial.size)
 
 
 def _push_body(names: list[str], old: str, new: str, capability: str = "") -> bytes:
