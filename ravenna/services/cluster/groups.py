@@ -33,7 +33,7 @@ class ReplicaGroups:
             return peers
         return placement.group(peers, name, self._demand_level(name), self._limits)
 
-    def choose(self, name: str, peers: Sequence[Peer]) -> Peer:
+    def choose(self, name: str, peers: Sequence[Peer], pushed_ref: bytes = b"") -> Peer:
         """Return the node for a repository's next request: mostly the least loaded of its group."""
         if len(peers) == 1:
             return peers[0]
@@ -43,6 +43,8 @@ class ReplicaGroups:
         own = next((peer for peer in peers if peer.is_local and peer.member.prefork_group), None)
         if own and any(peer.member.prefork_group == own.member.prefork_group for peer in group):
             return own
+        if pushed_ref:
+            return placement.for_push(group, pushed_ref, next(self._turns))
         return placement.least_loaded(group, next(self._turns))
 
     def begin(self, name: str, peer: Peer) -> None:

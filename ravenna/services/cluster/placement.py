@@ -13,6 +13,10 @@ REFCAS = "refcas"
 COMPACTOR = "compactor"
 ROLES = (FRONTEND, REPLICA, REFCAS, COMPACTOR)
 
+# A push leaves its ref's usual node once that costs so many times the cheapest. The factor is large, since
+# a node answers a whole batch at once, and then seems idle for a moment.
+_USUAL_COST_FACTOR = 8
+
 
 class Node(Protocol):
     """What placement needs to know of a node. `membership.Peer` is one."""
@@ -82,6 +86,19 @@ def least_loaded(nodes: Sequence[N], turn: int) -> N:
     """Return the node on which a request costs least. Equals take turns, which keeps their caches warm."""
     first = turn % len(nodes)
     return min([*nodes[first:], *nodes[:first]], key=_cost)
+
+
+def for_push(nodes: Sequence[N], ref: bytes, turn: int) -> N:
+    """Return the node for a push to a ref. Under load that is always the same one, while it keeps up.
+
+    A push's deltas rest on the last push to its ref. The node that took that one has their bases in memory,
+    and any other must read them from packs.
+    """
+    cheapest = least_loaded(nodes, turn)
+    if not any(node.in_flight for node in nodes):  # With no load, it matters more to save a hop.
+        return cheapest
+    usual = ranked(nodes, ref.hex())[0]
+    return usual if _cost(usual) < _USUAL_COST_FACTOR * _cost(cheapest) else cheapest
 
 
 def _cost(node: Node) -> int:

@@ -190,7 +190,8 @@ class Router:
 
         try:
             if request.push and len(self._membership.usable(REPLICA, writes=True)) > 1:
-                await buffer_start()  # The choice of replica depends on whether it is a landing.
+                await buffer_start()  # The choice of replica depends on its ref, and on whether it lands.
+            start = request.body[:_FIRST_COMMAND_BYTES] if request.push else b""
             return await self._route(
                 name,
                 REPLICA,
@@ -198,7 +199,8 @@ class Router:
                 writes=request.push,
                 is_repeatable=lambda: request.ended and not request.push,
                 can_resend=lambda: request.ended,
-                is_landing=request.push and _LANDING_MARKER in request.body[:_FIRST_COMMAND_BYTES],
+                is_landing=_LANDING_MARKER in start,
+                pushed_ref=_first_ref(start),
             )
         except (Unavailable, OutcomeUnknown) as error:
             # Git does not show the body of an HTTP error, so the failure is put in its own protocol.
@@ -283,6 +285,7 @@ class Router:
         is_repeatable: Callable[[], bool],
         can_resend: Callable[[], bool] = lambda: True,
         is_landing: bool = False,
+        pushed_ref: bytes = b"",
     ) -> T:
         """Choose a node for a repository and run `attempt` on it. If that is safe, try a second on failure.
 
@@ -294,7 +297,7 @@ class Router:
         is_retry = False
         while True:
             # A repository's landings all go to one replica, since the queues of two would race.
-            peer = ranked(peers, name)[0] if is_landing else self.groups.choose(name, peers)
+            peer = ranked(peers, name)[0] if is_landing else self.groups.choose(name, peers, pushed_ref)
             self.groups.begin(name, peer)
             try:
                 return await attempt(peer)
@@ -309,6 +312,12 @@ class Router:
                 is_retry = True
             finally:
                 self.groups.end(name, peer)
+
+
+def _first_ref(start: bytes) -> bytes:
+    """Return the ref of a push's first command, which a NUL ends. A wrong guess costs only speed."""
+    first_command, _, _ = start.partition(b"\0")
+    return first_command.rpartition(b" ")[2]
 
 
 def _is_fault_of_node(error: RavennaError, peer: Peer) -> bool:

@@ -16,7 +16,7 @@ from ravenna.client import Conflict, NotFound, Unavailable
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.runtime import Runtime
-from ravenna.services.cluster import frames
+from ravenna.services.cluster import frames, placement
 from ravenna.services.node.stores import open_log
 from tests.support import packs
 from tests.support.clouds import Azurite, Minio
@@ -59,6 +59,26 @@ def test_a_client_that_leaves_ends_the_work_on_the_replica(split, name):
         until(lambda: any(node.leftovers() for node in replicas))
     until(lambda: not any(node.leftovers() for node in replicas))
     assert split.refs(name) == {}
+
+
+def test_under_load_the_pushes_to_a_ref_go_to_one_replica(split, name, work):
+    split.client.create_repository(name)
+    replicas = split.cluster.having("replica")
+
+    def replica_that_takes(ref):
+        before = [pushes(node) for node in replicas]
+        work.git("push", split.url(name), f"{work.commit()}:{ref}")
+        [taker] = [node for node, count in zip(replicas, before, strict=True) if pushes(node) > count]
+        return taker.name
+
+    objects = packs.snapshot(os.urandom(4 * 2**20))
+    body = packs.push_body([(MAIN, None, objects[0])], packs.pack(*objects))
+    with split.begin_post(name, len(body), body[:-100]):  # This unfinished push is the load.
+        until(lambda: any(node.leftovers() for node in replicas))
+        for ref in (f"refs/heads/agent-{number}" for number in range(6)):
+            usual = placement.ranked(split.client.cluster_status().nodes, ref.encode().hex())
+            expected = next(node.address for node in usual if "replica" in node.roles)
+            assert [replica_that_takes(ref), replica_that_takes(ref)] == [expected, expected]
 
 
 def test_status_names_the_nodes_and_only_a_frontend_serves_clients(split, name):
