@@ -31,6 +31,7 @@ from benchmarks.servers import Ravenna, finish_load, git, start_load, stock_git,
 from benchmarks.soak import soak
 
 EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
+_LARGE_FILE_MEGABYTES_MAX = 300  # of the serving process, whatever the file's size
 
 
 @click.group(
@@ -157,6 +158,8 @@ def large(folder: Path, megabytes: int) -> None:
         if git("-C", folder / "back", "rev-parse", "big") != git("-C", big, "rev-parse", "big"):
             sys.exit("the clone differs")
         print(f"after cloning it back: peak memory {ours.peak_megabytes():.0f} MB")
+        if ours.peak_megabytes() > _LARGE_FILE_MEGABYTES_MAX:
+            sys.exit(f"that is over {_LARGE_FILE_MEGABYTES_MAX} MB")
 
 
 @recipes.command()

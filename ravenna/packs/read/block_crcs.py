@@ -4,10 +4,10 @@ An object's size is in its entry's first bytes, and the index has a checksum onl
 the pack is read through once, and after that a size costs the check of one block.
 """
 
+import os
 import zlib
 from array import array
 
-from ravenna.packs.read.local import mapped
 from ravenna.packs.store.rot import FileChecksum
 
 
@@ -20,9 +20,11 @@ def read_block_crcs(
     """
     crcs = array("L")
     whole_crc = 0
-    with mapped(path) as data:
-        for start in range(0, len(data), step_bytes):
-            block = data[start : start + block_bytes]
+    # It is not mapped, since all of a large pack would then count as the server's memory.
+    with open(path, "rb", buffering=0) as file:
+        size_bytes = file.seek(0, os.SEEK_END)
+        for start in range(0, size_bytes, step_bytes):
+            block = os.pread(file.fileno(), block_bytes, start)
             crcs.append(zlib.crc32(block))
             whole_crc = zlib.crc32(block[:step_bytes], whole_crc)
-        return crcs if (len(data), whole_crc) == expected else None
+    return crcs if (size_bytes, whole_crc) == expected else None
