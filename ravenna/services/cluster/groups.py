@@ -44,7 +44,7 @@ class ReplicaGroups:
         if own and any(peer.member.prefork_group == own.member.prefork_group for peer in group):
             return own
         if pushed_ref:
-            return placement.for_push(group, pushed_ref, next(self._turns))
+            return placement.for_push(group, name, pushed_ref, next(self._turns))
         return placement.least_loaded(group, next(self._turns))
 
     def begin(self, name: str, peer: Peer) -> None:

@@ -88,8 +88,8 @@ def least_loaded(nodes: Sequence[N], turn: int) -> N:
     return min([*nodes[first:], *nodes[:first]], key=_cost)
 
 
-def for_push(nodes: Sequence[N], ref: bytes, turn: int) -> N:
-    """Return the node for a push to a ref. Under load that is always the same one, while it keeps up.
+def for_push(nodes: Sequence[N], name: str, ref: bytes, turn: int) -> N:
+    """Return the node for a push to a repository's ref. Under load it is always the same, while it keeps up.
 
     A push's deltas rest on the last push to its ref. The node that took that one has their bases in memory,
     and any other must read them from packs.
@@ -97,7 +97,7 @@ def for_push(nodes: Sequence[N], ref: bytes, turn: int) -> N:
     cheapest = least_loaded(nodes, turn)
     if not any(node.in_flight for node in nodes):  # With no load, it matters more to save a hop.
         return cheapest
-    usual = ranked(nodes, ref.hex())[0]
+    usual = ranked(nodes, f"{name} {ref.hex()}")[0]
     return usual if _cost(usual) < _USUAL_COST_FACTOR * _cost(cheapest) else cheapest
 
 

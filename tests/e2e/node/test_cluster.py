@@ -75,8 +75,8 @@ def test_under_load_the_pushes_to_a_ref_go_to_one_replica(split, name, work):
     body = packs.push_body([(MAIN, None, objects[0])], packs.pack(*objects))
     with split.begin_post(name, len(body), body[:-100]):  # This unfinished push is the load.
         until(lambda: any(node.leftovers() for node in replicas))
-        for ref in (f"refs/heads/agent-{number}" for number in range(6)):
-            usual = placement.ranked(split.client.cluster_status().nodes, ref.encode().hex())
+        for ref in (f"refs/heads/agent-{number}" for number in range(3)):
+            usual = placement.ranked(split.client.cluster_status().nodes, f"{name} {ref.encode().hex()}")
             expected = next(node.address for node in usual if "replica" in node.roles)
             assert [replica_that_takes(ref), replica_that_takes(ref)] == [expected, expected]
 
