@@ -123,6 +123,7 @@ class CompactorLimits:
     # How long a backup that has died keeps others out of its bucket.
     backup_lease_seconds: float = 30.0
     # How long a start waits for its check for missing blobs. Then the check goes on while the node serves.
+    # A restart with very many repositories does not wait at all.
     start_check_wait_seconds: float = 5.0
     # The least time between looks at a repository in which that check has found blobs missing.
     start_check_again_seconds: float = 2.0

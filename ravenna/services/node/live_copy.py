@@ -1,6 +1,6 @@
 """Tell a data folder that was copied while its server ran from one whose server was only killed.
 
-A running server keeps a file in its folder, and removes it when it stops. The file says how the folder can be
+A running server keeps a file in its folder, and renames it when it stops. The file says how the folder can be
 recognized, in two ways, since each fails for some folders that are no copies:
 
 - By the file's own inode number and time of modification. Some file systems number anew at each mount.
@@ -21,6 +21,7 @@ from ravenna.recovery.completeness import LiveCopy
 from ravenna.services.node.data_folder import LOCK_FILE
 
 MARK_FILE = "running"
+_STOPPED_FILE = "stopped"
 
 _MARK = re.compile(r"(?P<file>\d+:\d+) (?P<lock>\d+)")
 
@@ -28,18 +29,14 @@ _MARK = re.compile(r"(?P<file>\d+:\d+) (?P<lock>\d+)")
 def detect(folder: Path, blob_url: str) -> LiveCopy | None:
     """Return what is needed to check the folder, if it is such a copy and its blobs are files."""
     blob_folder = folder_of(blob_url)
-    path = folder / MARK_FILE
-    with suppress(OSError):
-        # A full disk leaves the file empty, and a power cut may leave zeros in it.
-        mark = _MARK.fullmatch(read_line(path))
-        if not (blob_folder and mark):
-            return None
-        status = path.stat()
-        is_same_file = mark["file"] == f"{status.st_ino}:{int(status.st_mtime)}"
-        is_same_lock = 0 < int(mark["lock"]) == _lock_changed_ns(folder)
-        if not (is_same_file or is_same_lock):
-            return LiveCopy(blob_folder, scratch=folder / "cache" / "check")
+    if blob_folder and _recognizes(folder / MARK_FILE) is False:
+        return LiveCopy(blob_folder, scratch=folder / "cache" / "check")
     return None
+
+
+def is_known(folder: Path) -> bool:
+    """Whether a server has run in this very folder, and did not stop with damage in it."""
+    return any(_recognizes(folder / name) for name in (MARK_FILE, _STOPPED_FILE))
 
 
 def set_mark(folder: Path) -> None:
@@ -50,12 +47,15 @@ def set_mark(folder: Path) -> None:
         modified_seconds = int(status.st_mtime) // 2 * 2 - 2
         print(f"{status.st_ino}:{modified_seconds} {_lock_changed_ns(folder)}", file=file, flush=True)
         os.utime(file.fileno(), (modified_seconds, modified_seconds))
+        (folder / _STOPPED_FILE).unlink(missing_ok=True)
 
 
-def clear_mark(folder: Path) -> None:
+def clear_mark(folder: Path, is_damaged: bool = False) -> None:
     """Mark a folder as one that can be copied."""
     with suppress(OSError):
-        (folder / MARK_FILE).unlink()
+        (folder / MARK_FILE).replace(folder / _STOPPED_FILE)
+        if is_damaged:
+            (folder / _STOPPED_FILE).unlink()
 
 
 def is_mark_removed(folder: Path) -> bool:
@@ -63,6 +63,18 @@ def is_mark_removed(folder: Path) -> bool:
     with suppress(OSError):
         return MARK_FILE not in os.listdir(folder)
     return False
+
+
+def _recognizes(path: Path) -> bool | None:
+    """Whether a mark is in the folder for which it was written. None if there is no mark to tell by."""
+    with suppress(OSError):
+        # A full disk leaves the file empty, and a power cut may leave zeros in it.
+        if mark := _MARK.fullmatch(read_line(path)):
+            status = path.stat()
+            is_same_file = mark["file"] == f"{status.st_ino}:{int(status.st_mtime)}"
+            is_same_lock = 0 < int(mark["lock"]) == _lock_changed_ns(path.parent)
+            return is_same_file or is_same_lock
+    return None
 
 
 def _lock_changed_ns(folder: Path) -> int:

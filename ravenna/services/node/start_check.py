@@ -23,6 +23,7 @@ _ADVICE = (
 )
 _COPY_ADVICE = f"To serve this copy as it is, delete the file `{live_copy.MARK_FILE}` in it."
 _LOG_ADVICE = "Stop it, remove log.sqlite*, and run `ravenna restore`. See docs/operating.md#a-torn-copy."
+_SEE_DOCS = "see docs/operating.md#a-torn-copy"
 
 _PAGE_NAMES = 256
 _NAMES_SHOWN = 10
@@ -49,6 +50,7 @@ class StartCheck:
         self._data_folder = data_folder
         self._blob_url = blob_url
         self._live_copy: LiveCopy | None = None  # until it is found whole, or the operator accepts it
+        self._is_known_folder = False
         self._log_damage = ""  # It is looked for only in such a copy.
         # These three are by the repository's id, since names may change meanwhile.
         self._names: dict[str, str] = {}  # of all that have been listed
@@ -97,13 +99,14 @@ class StartCheck:
             if self._live_copy:
                 log.warning("the data folder was copied while its server ran, and may be torn")
             else:
+                self._is_known_folder = await in_thread(live_copy.is_known, self._data_folder)
                 await in_thread(live_copy.set_mark, self._data_folder)
 
     async def wait(self) -> None:
         """Wait a while for `run` to look at every repository. If it takes longer, it logs when it has.
 
-        A start must not get slower as repositories are added. So with a full page of them, only a running
-        server's copy waits.
+        A start must not get slower as repositories are added. So with a full page of them, a restart
+        does not wait: only a folder that may be a copy, or is known to be damaged.
         """
         with suppress(TimeoutError):
             async with asyncio.timeout(self._runtime.limits.compactor.start_check_wait_seconds):
@@ -113,7 +116,7 @@ class StartCheck:
     async def close(self) -> None:
         """Mark the data folder as stopped, unless the next start must check it as a copy again."""
         if self._data_folder and not self._live_copy:
-            await self._runtime.threads.run(live_copy.clear_mark, self._data_folder)
+            await self._runtime.threads.run(live_copy.clear_mark, self._data_folder, bool(self._problems))
 
     async def run(self) -> None:
         """Run until every repository is found whole."""
@@ -159,7 +162,7 @@ class StartCheck:
             for _ in range(2):  # One scan can miss a repository that is renamed meanwhile.
                 after = ""
                 while rows := await catalog.list_names(self._log_store, "", after, _PAGE_NAMES):
-                    if len(rows) == _PAGE_NAMES and not self._live_copy:
+                    if len(rows) == _PAGE_NAMES and self._is_known_folder:
                         self._may_start.set()
                     for name, repository_id in rows:
                         if repository_id not in self._names:
@@ -194,7 +197,8 @@ class StartCheck:
         self._unchecked.discard(repository_id)
         if problem:
             if repository_id not in self._problems:
-                log.error("a repository is not whole", extra={"repository": name, "cause": problem.text})
+                fields = {"repository": name, "cause": problem.text, "advice": _SEE_DOCS}
+                log.error("a repository is not whole", extra=fields)
             self._problems[repository_id] = problem
         else:
             self._problems.pop(repository_id, None)

@@ -43,15 +43,25 @@ async def test_only_a_copy_is_not_ready_while_the_check_outlasts_the_start(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("count", "is_copy", "waits"), [(255, False, True), (256, False, False), (256, True, True)]
+    ("count", "end", "is_copy", "waits"),
+    [
+        (255, "stopped", False, True),
+        (256, "stopped", False, False),
+        (256, "killed", False, False),
+        (256, "stopped with damage", False, True),
+        (256, "stopped", True, True),
+        (256, "killed", True, True),
+    ],
 )
-async def test_a_start_waits_for_many_repositories_only_in_a_copy(tmp_path, count, is_copy, waits):
+async def test_a_restart_does_not_wait_for_many_repositories(tmp_path, count, end, is_copy, waits):
     site = await start(tmp_path, start_check_wait_seconds=3600)
     for number in range(1, count):  # The site has one already.
         await site.push([(MAIN, None, BASE[0])], *BASE, name=f"many/{number}")
     folder = tmp_path / "data"
     folder.mkdir()
     live_copy.set_mark(folder)
+    if end != "killed":
+        live_copy.clear_mark(folder, is_damaged=end == "stopped with damage")
     if is_copy:
         folder = shutil.copytree(folder, tmp_path / "copy")
     check = await opened(site, folder)
