@@ -12,7 +12,7 @@ import selectors
 import subprocess
 from collections import Counter
 
-from ravenna.errors import OutcomeUnknown, Unavailable
+from ravenna.errors import OutcomeUnknown, Unavailable, disk_errors
 from ravenna.git.process import GitFailed
 from tests.support.memory import InlineHelpers
 
@@ -151,7 +151,8 @@ class Remote:
         async def call(*args):
             if name == "upload":  # Its files may be gone by the time that it lands.
                 key, parts = args
-                args = key, [part if isinstance(part, bytes) else part.read_bytes() for part in parts]
+                with disk_errors("read a file"):  # as the real stores do, if it is gone already
+                    args = key, [part if isinstance(part, bytes) else part.read_bytes() for part in parts]
 
             async def work():
                 result = await getattr(self._store, name)(*args)
