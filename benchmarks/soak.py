@@ -17,7 +17,7 @@ from ravenna.client import Client
 _NAME = "bench/soak"
 _COLLECT_SECONDS = 300  # between garbage collections
 # One for each figure of a sample, in order.
-_LABELS = ("serving process, MB", "its worker, MB", "open files", "listed packs", "stored MB")
+_LABELS = ("serving process, MB", "its compactor, MB", "open files", "listed packs", "stored MB")
 
 
 @click.command()
