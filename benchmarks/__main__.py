@@ -190,7 +190,7 @@ def space(folder: Path, repository: Path, steps: int) -> None:
 @recipes.command("all")
 @click.argument("repository", type=click.Path(exists=True), default=".")
 def all_(repository: str) -> None:
-    """Every recipe, in about two hours. Those that need a real history take that of REPOSITORY."""
+    """Every recipe, in about three hours. Those that need a real history take that of REPOSITORY."""
     failed = []
     for name, recipe in sorted(recipes.commands.items()):
         if recipe is not all_:
