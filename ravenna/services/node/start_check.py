@@ -42,7 +42,7 @@ class StartCheck:
         self, log_store: LogStore, blobs: BlobStore, runtime: Runtime, data_folder: Path | None, blob_url: str
     ) -> None:
         self.has_seen_all = asyncio.Event()
-        self._may_start = asyncio.Event()
+        self._may_start = asyncio.Event()  # It ends `wait`, and may be set before `has_seen_all`.
         self._has_outlasted_start = False
         self._log_store = log_store
         self._blobs = blobs
@@ -50,7 +50,7 @@ class StartCheck:
         self._data_folder = data_folder
         self._blob_url = blob_url
         self._live_copy: LiveCopy | None = None  # until it is found whole, or the operator accepts it
-        self._is_known_folder = False
+        self._is_known_folder = False  # whether a server has run in this very folder before
         self._log_damage = ""  # It is looked for only in such a copy.
         # These three are by the repository's id, since names may change meanwhile.
         self._names: dict[str, str] = {}  # of all that have been listed
@@ -105,8 +105,8 @@ class StartCheck:
     async def wait(self) -> None:
         """Wait a while for `run` to look at every repository. If it takes longer, it logs when it has.
 
-        A start must not get slower as repositories are added. So with a full page of them, a restart
-        does not wait: only a folder that may be a copy, or is known to be damaged.
+        A start must not get slower as repositories are added. So with a full page of them, it waits only
+        in a folder that may be a copy, or in which the last server found damage before it stopped.
         """
         with suppress(TimeoutError):
             async with asyncio.timeout(self._runtime.limits.compactor.start_check_wait_seconds):
