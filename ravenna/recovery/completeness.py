@@ -6,16 +6,17 @@ packs to find pointers, and a sound repository may have some whose objects were 
 searched only in a folder that is known to be such a copy.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ravenna.blob import BlobStore
-from ravenna.errors import DataLoss, FailedPrecondition
+from ravenna.errors import DataLoss, FailedPrecondition, LimitExceeded
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.store.stored import PackStore
 from ravenna.packs.store.workspace import workspace
 from ravenna.recovery.missing_packs import describe, missing_packs
-from ravenna.recovery.pointers import describe_dangling, pointers_at_tips, tips_to_search
+from ravenna.recovery.pointers import describe_dangling, find_pointers, tips_to_search
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import LogStore
@@ -85,7 +86,7 @@ async def lesser_losses(
             losses.append(describe_lost(lost))
         elif live_copy:
             losses += (await _dangling_pointers(state, objects, blobs, runtime, live_copy))[:1]
-    except DataLoss as damage:
+    except (DataLoss, LimitExceeded) as damage:
         losses.append(str(damage))
     return losses
 
@@ -102,5 +103,5 @@ async def _dangling_pointers(
     async with workspace(live_copy.scratch, repository_id, PackStore(blobs, runtime), runtime) as space:
         packs = await space.fetch_in_place(list(state.packs.values()), live_copy.blob_folder)
         arguments = (tips_to_search(state), packs, state.header.object_format, runtime.limits)
-        uses = await runtime.threads.run(pointers_at_tips, *arguments)
+        uses = await runtime.threads.run(partial(find_pointers, *arguments, in_every_commit=True))
     return await describe_dangling(uses, objects, runtime.limits)

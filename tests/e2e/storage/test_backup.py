@@ -279,19 +279,23 @@ def readiness(server):
 
 
 @pytest.mark.parametrize(
-    ("lacking", "cause"),
+    ("lacking", "cause", "is_file_at_tip"),
     [
-        (["lfs/*/*"], "1 LFS object(s) that were uploaded"),
-        (["lfs/*/*", "lfs-records/*/*"], "'file.bin' points to LFS object"),
-        ([f"log/{1:020d}"], "its history is not whole"),
+        (["lfs/*/*"], "1 LFS object(s) that were uploaded", True),
+        (["lfs/*/*", "lfs-records/*/*"], "'file.bin' points to LFS object", True),
+        (["lfs/*/*", "lfs-records/*/*"], "'file.bin' points to LFS object", False),
+        ([f"log/{1:020d}"], "its history is not whole", True),
     ],
-    ids=["LFS object", "LFS object and its record", "old segment"],
+    ids=["LFS object", "LFS object and its record", "the same of an old commit", "old segment"],
 )
 def test_no_command_calls_a_live_copy_sound_that_lacks_history_or_lfs_objects(
-    source, work, tmp_path, start_on, lacking, cause
+    source, work, tmp_path, start_on, lacking, cause, is_file_at_tip
 ):
     work.use_lfs()
     tip = work.commit(b"large", "file.bin")
+    if not is_file_at_tip:
+        work.git("rm", "file.bin")
+        tip = work.commit(b"small", "other")
     work.git("push", source.url(NAME), "main")
     source.cli("gc", NAME, "--now")
     work.git("push", source.url("a/sound"), f"{source.first}:refs/heads/main")
