@@ -58,6 +58,7 @@ class ListedPack:
         "block_crcs",
         "copied",
         "downloading",
+        "has_blocks_from_disk",
         "key",
         "noting_crcs",
         "pack",
@@ -87,6 +88,7 @@ class ListedPack:
     def forget(self) -> None:
         """Disown all that is in memory of this pack, in case it was read wrongly."""
         self.key = next(_keys)  # Blocks, entries and contents are cached under it, so a new one hides them.
+        self.has_blocks_from_disk = False  # whether any block in memory may have come from the disk cache
         self.searched = False  # whether any section has been loaded
         self.copied = 0  # how many entries have been copied with no reverse index at hand
         # Weak references to what `RangeReader.sections` holds:
@@ -175,7 +177,7 @@ class RangeReader:
     async def checked_block(self, listed: ListedPack, number: int) -> bytes:
         """Like `block`, but it raises `BadEntry` if the block has rotted in the disk cache.
 
-        A large pack is first read through in the background, and until that ends its blocks are not checked.
+        A large pack is first read through in the background. Until then, the blob store gives its blocks.
         """
         block = self._checked_blocks.get((listed.key, number, "checked"))
         if block:
@@ -184,10 +186,13 @@ class RangeReader:
             await self._note_crcs_if_on_disk(listed)
         key = listed.key, number, "checked"
         block = await self.block(listed, number)
-        if number < len(listed.block_crcs):
-            if zlib.crc32(block) != listed.block_crcs[number]:
-                raise BadEntry("its block fails its checksum")
-            self._checked_blocks.put(key, block, len(block))
+        if not block or not (listed.block_crcs or listed.has_blocks_from_disk):
+            return block
+        if not listed.block_crcs:
+            block = await self._get_range(listed, number * BLOCK_BYTES, len(block))
+        elif zlib.crc32(block) != listed.block_crcs[number]:
+            raise BadEntry("its block fails its checksum")
+        self._checked_blocks.put(key, block, len(block))
         return block
 
     async def _note_crcs_if_on_disk(self, listed: ListedPack) -> None:
@@ -252,7 +257,11 @@ class RangeReader:
         listed.forget()
 
     async def _read_cached(self, listed: ListedPack, start: int, length: int) -> bytes | None:
-        return await self.cache.read_range(listed.stem, start, length)
+        local = self.cache.lookup_nowait(listed.repository_id, listed.pack.name)
+        data = await self.cache.read_range(listed.stem, start, length)
+        if data and not (local and local.in_memory):
+            listed.has_blocks_from_disk = True
+        return data
 
     async def _read_uncached(self, listed: ListedPack, start: int, length: int) -> bytes:
         """Read a range that the disk cache lacks, and download the pack once its ranges have cost as much."""

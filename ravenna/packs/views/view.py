@@ -8,9 +8,9 @@ eviction from the cache disturbs no git that is running in it. Thin packs are re
 C git checks little of what it reads, so from a rotted file it may fail, or succeed with a wrong result. So a
 view knows the checksum of each of its files. Its indexes and accelerators are checked before and after
 each use, and its packs before it as far as a budget allows. All are checked after git has failed or has made
-a pack. After a merge or a query, so are the entries that git has read (`traced_reads.py`). A damaged view is
-dropped, and the next is built from files that have been checked against the manifest, and downloaded again if
-need be.
+a pack. After a merge, a query or a walk, so are the entries that git has read (`traced_reads.py`). A damaged
+view is dropped, and the next is built from files that have been checked against the manifest, and downloaded
+again if need be.
 """
 
 import asyncio
@@ -34,7 +34,8 @@ from ravenna.packs.store.file_stamps import Stamp, stamps
 from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files, file_checksums, within_budget
 from ravenna.packs.store.stored import DamagedPack, accelerator_parts, blob_part, retry_if_repacked
 from ravenna.packs.views.completions import Completions
-from ravenna.packs.views.traced_reads import TRACE_VARIABLE, TraceChecker, start_trace
+from ravenna.packs.views.trace import Trace
+from ravenna.packs.views.traced_reads import TraceChecker
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.refs import Refs
 from ravenna.refcas.state import State
@@ -193,36 +194,37 @@ class Views:
         self._closed = False
 
     @asynccontextmanager
-    async def open(self, makes_pack: bool = False) -> AsyncIterator[Path]:
+    async def open(self, checks_packs: bool = False) -> AsyncIterator[Path]:
         """Provide the path of a view of the follower's version, or of a later one, until the block ends.
 
         The end of the block raises `CacheDamaged` if the view proves damaged, so keep no result until then.
-        With `makes_pack` it checks all packs, since git copies entries unchecked, and its pack may be cached.
+        With `checks_packs` it reads all packs through. That is for a run that makes a pack, since git copies
+        entries unchecked, or that looks at every object. Without it, the caller must check what git says.
         """
         view = await self._acquire_checked()
         try:
-            check = partial(self._check_all, view) if makes_pack else view.check_indexes
+            check = partial(self._check_all, view) if checks_packs else view.check_indexes
             async with self._checked_after(view, check):
                 yield view.directory
         except asyncio.CancelledError:
             # A client leaves as soon as it sees a bad pack or git's complaint, and that cancels the block.
-            self._suspicions_raised += makes_pack
+            self._suspicions_raised += checks_packs
             raise
         finally:
             self._release(view)
 
     @asynccontextmanager
-    async def open_traced(self) -> AsyncIterator[tuple[Path, dict[str, str]]]:
-        """Like `open`, with variables for git's environment. The end also checks the entries that git read.
+    async def open_traced(self) -> AsyncIterator[tuple[Path, Trace]]:
+        """Like `open`, with a trace that gives git's environment. The end also checks what git has read.
 
         It is for a run whose result is believed, or whose failure can pass for an answer.
         """
         view = await self._acquire_checked()
         view.traces += 1
-        trace = view.directory / f"trace-{view.traces}"
         packs = {path: file for path, file in view.checksums.items() if path.endswith(PACK)}
         packs_bytes = sum(pack.size_bytes for pack in packs.values())
         is_traced = packs_bytes > self._runtime.limits.objects.job_rot_check_bytes_max
+        trace = Trace(view.directory / f"trace-{view.traces}" if is_traced else None)
 
         async def check_traced() -> None:
             await view.check_indexes()
@@ -232,12 +234,12 @@ class Views:
 
         try:
             if is_traced:
-                await self._runtime.run_to_completion(start_trace, trace)
+                await self._runtime.run_to_completion(trace.start)
             async with self._checked_after(view, check_traced if is_traced else view.check_all):
-                yield view.directory, {TRACE_VARIABLE: str(trace)} if is_traced else {}
+                yield view.directory, trace
         finally:
             if is_traced:
-                self._cache.scratch.remove_in_background(partial(unlink_all, [str(trace)]))
+                self._cache.scratch.remove_in_background(partial(unlink_all, [str(trace.path)]))
             self._release(view)
 
     @asynccontextmanager

@@ -29,6 +29,7 @@ from ravenna.packs.repack.pruning import Pruned, prune
 from ravenna.packs.store.checked import guarded
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PARTS, NewPack, PackStore, on_disk, retry_if_repacked, weight
+from ravenna.packs.views.trace import Trace
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.archive import repository_prefix
@@ -132,7 +133,7 @@ class Fork:
             state, packs = await retry_if_repacked(source, self._runtime, pin_packs)
             try:
                 # One view for both, so that the search for pointers sees every file that is reached.
-                async with source.views.open() as view:
+                async with source.views.open(checks_packs=True) as view:
                     reached = await self._list_reached(state, view)
                     lfs_objects = await self._choose_lfs_objects(reached, view)
                     return _SourceVersion(state, packs, reached, lfs_objects)
@@ -148,7 +149,7 @@ class Fork:
         tips = frozenset(ref.oid for ref in refs.values())
         if not tips:
             return Closure()
-        builder = ClosureBuilder(view, self._source.format, self._git, threads)
+        builder = ClosureBuilder(view, Trace(None), self._source.format, self._git, threads)
         return await builder.extend(Closure(), tips)
 
     async def _choose_lfs_objects(self, reached: Closure, view: Path) -> list[Pointer]:

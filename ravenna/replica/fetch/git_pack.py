@@ -30,7 +30,7 @@ async def whole_response(request: bytes, protocol: int, views: Views, git: Git, 
     """Write all that `git upload-pack` responds to a request, its own progress and keep-alives included."""
     env = {"GIT_PROTOCOL": f"version={protocol}"}
     async with (
-        views.open(makes_pack=True) as view,
+        views.open(checks_packs=True) as view,
         aclosing(git.stream(_UPLOAD_PACK, view, request, env)) as output,
     ):
         async for chunk in output:
@@ -138,7 +138,7 @@ async def _view_with_progress(views: Views, spool: ResponseSpool) -> AsyncIterat
     async with AsyncExitStack() as stack:
         reporter = asyncio.create_task(report())
         try:
-            view = await stack.enter_async_context(views.open(makes_pack=True))
+            view = await stack.enter_async_context(views.open(checks_packs=True))
         finally:
             reporter.cancel()
         yield view

@@ -138,8 +138,8 @@ class BanCheck:
             is_clear = await self._are_refs_clear(stored)
             clear_tips = {state.refs.oid(state.header.head)} - {b""} if is_clear else set()
             try:
-                async with repository.views.open() as view:
-                    builder = ClosureBuilder(view, repository.format, self._git, self._runtime.threads)
+                async with repository.views.open_traced() as (view, trace):
+                    builder = ClosureBuilder(view, trace, repository.format, self._git, self._runtime.threads)
                     closure = await builder.extend(Closure(), roots, listed_elsewhere=clear_tips)
             except GitFailed:
                 if repository.cache_epoch == cache_epoch:  # Otherwise a collection has just taken a root.

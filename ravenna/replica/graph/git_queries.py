@@ -171,7 +171,7 @@ class GitQueries:
             os.fsdecode(path),
         ]
         paths_by_commit: dict[str, str] = {}
-        async with self._run(arguments, (), {"GIT_LITERAL_PATHSPECS": "1"}) as output:
+        async with self._run(arguments, (), {"GIT_LITERAL_PATHSPECS": "1"}, compares_files=True) as output:
             while True:  # until the output ends
                 yield await _read_blame_line(output, paths_by_commit, self._limits.api.match_bytes_max)
 
@@ -237,7 +237,7 @@ class GitQueries:
         patch_bytes_max = self._limits.api.patch_bytes_max
         async with (
             self._repository.views.attributes_file(attribute_rules) as options,
-            self._run([*options, *arguments], paths) as output,
+            self._run([*options, *arguments], paths, compares_files=True) as output,
         ):
             waiting_bytes = 0
             has_dropped = False
@@ -286,6 +286,7 @@ class GitQueries:
         arguments: Sequence[str],
         paths: Sequence[Pathspec],
         env: Mapping[str, str] | None = None,
+        compares_files: bool = False,
     ) -> AsyncIterator[_OutputReader]:
         """Run git for the length of the block. Reading past the output's end leaves it, with no error."""
         command = list(arguments)
@@ -295,9 +296,10 @@ class GitQueries:
         if path_arguments:
             command += ["--", *path_arguments]
         env = {"GIT_LITERAL_PATHSPECS": "0", **(env or {})}  # Each argument says itself how it is to match.
-        async with self._repository.views.open_traced() as (view, tracing):
+        async with self._repository.views.open_traced() as (view, trace):
+            trace.compares_files = compares_files
             try:
-                async with aclosing(self._stream(command, view, env | tracing)) as chunks:
+                async with aclosing(self._stream(command, view, env | trace.environment(command))) as chunks:
                     yield _OutputReader(chunks)
             except EOFError:
                 pass

@@ -22,6 +22,7 @@ from ravenna.git.commits import CommitHints, Person, compose
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TYPES_BY_NAME
 from ravenna.git.process import Git, GitFailed, TimeBudget
+from ravenna.packs.read.local import INDEX, PACK
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import CreatedObject, ObjectGraph, Savepoint
@@ -39,6 +40,7 @@ _DIFF_HEADER = re.compile(rb"^(?:diff --git a/(\d+) |@@ -(\d+)(?:,(\d+))? \+\d+(
 _DIFF_HEADER_BYTES_MAX = 100
 _MERGE_ATTRIBUTES = frozenset({b"merge"})
 _BUILT_IN_DRIVERS = (b"text", b"union", b"binary")
+_OWN_PACK = "pack/new"  # in a scratch object directory, less its suffix
 _CONFLICTS_STATUS = 1  # of merge-tree
 _NO_MERGE_BASE_STATUS = 1  # of merge-base
 _OUTPUT_BYTES_MAX = 8 * MIB
@@ -320,9 +322,12 @@ class GitRunner:
         # The alternate is relative to the view, in which git runs.
         env = {"GIT_OBJECT_DIRECTORY": str(directory), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
         output = bytearray()
-        async with self._repository.views.open_traced() as (view, tracing):
+        async with self._repository.views.open_traced() as (view, trace):
+            trace.compares_files = True
+            trace.own_packs.append(f"{directory}/{_OWN_PACK}{PACK}")
+            env |= trace.environment(arguments)
             try:
-                stream = self._git.stream(arguments, view, b"", env | tracing, None, self._time_allowance)
+                stream = self._git.stream(arguments, view, b"", env, None, self._time_allowance)
                 async with aclosing(stream) as chunks:
                     async for chunk in chunks:
                         if on_output:
@@ -350,8 +355,8 @@ class GitRunner:
 
         def write_pack(directory: Path) -> None:
             (directory / "pack").mkdir()
-            (directory / "pack/new.pack").write_bytes(pack)
-            (directory / "pack/new.idx").write_bytes(written.index_data)
+            (directory / (_OWN_PACK + PACK)).write_bytes(pack)
+            (directory / (_OWN_PACK + INDEX)).write_bytes(written.index_data)
 
         async with self._cache.scratch.directory() as directory:
             with disk_errors("write to its cache"):

@@ -51,9 +51,9 @@ async def _reaches(repository: Repository, commits: Sequence[bytes], ancestor: b
     for batch in in_batches(commits, _ARGUMENTS_MAX):
         # Git compares the first commit with a merge of the others. An ancestor of that is a merge base.
         command = ["merge-base", "--all", ancestor.hex(), *map(bytes.hex, batch)]
-        async with repository.views.open_traced() as (view, tracing):  # a bare repository for C git
+        async with repository.views.open_traced() as (view, trace):  # a bare repository for C git
             try:
-                merge_bases = await run_git(git, command, view, env=tracing)
+                merge_bases = await run_git(git, command, view, env=trace.environment(command))
             except GitFailed as failure:
                 if failure.status != _NO_MERGE_BASE:
                     raise

@@ -10,7 +10,7 @@ import pytest
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import DataLoss, LimitExceeded
-from ravenna.git.hashes import SHA1
+from ravenna.git.hashes import SHA1, TREE
 from ravenna.git.packindex import PackIndex
 from ravenna.git.process import GitProcess, run_git
 from ravenna.limits import Limits
@@ -19,11 +19,14 @@ from ravenna.packs.repack.salvage import salvage
 from ravenna.packs.store import rot
 from ravenna.packs.store.rot import CacheDamaged
 from ravenna.packs.store.stored import PARTS
-from ravenna.packs.views.traced_reads import TRACE_VARIABLE, TraceChecker, start_trace
+from ravenna.packs.views import traced_reads
+from ravenna.packs.views.trace import Trace
+from ravenna.packs.views.traced_reads import TraceChecker
 from ravenna.refcas import installation
 from ravenna.replica.api.read.read_ahead import ReadAhead
 from ravenna.replica.graph.git_queries import GitQueries
 from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.land.git_runner import GitRunner
 from tests.support import packs
 from tests.support.garbage import MAIN
@@ -35,6 +38,7 @@ from tests.support.site import CALLER, NAME, Site
 
 FILE = b"100644"
 TREE_TO_BLOB = 0x10  # in the first byte of an entry
+COMMIT_TO_BLOB = 0x20
 MORE_SIZE_BYTES = 0x80
 
 BALLAST = blob(random.Random(0).randbytes(500_000))  # With it, a trace is cheaper than reading the pack.
@@ -51,6 +55,17 @@ THIRD = commit(ROOTS["theirs"], SECOND)
 MERGED_FOLDER = tree((FILE, b"a", A), (FILE, b"b", B), (FILE, b"c", C))
 MERGED = tree((FILE, b"ballast", BALLAST), (b"40000", b"d", MERGED_FOLDER))
 OBJECTS = [THIRD, SECOND, FIRST, *ROOTS.values(), *FOLDERS.values(), A, B, C, BALLAST]
+
+OLD = blob(b"".join(b"line %d\n" % number for number in range(50)))
+NEW = blob(OLD.data + b"one more\n")
+SPACER = blob(random.Random(1).randbytes(500_000))
+RENAME_ROOTS = [
+    tree((FILE, b"ballast", BALLAST), (FILE, name, file), (FILE, b"spacer", SPACER))
+    for name, file in [(b"old", OLD), (b"new", NEW)]
+]
+BEFORE_RENAME = commit(RENAME_ROOTS[0])
+AFTER_RENAME = commit(RENAME_ROOTS[1], BEFORE_RENAME)
+RENAME_OBJECTS = [AFTER_RENAME, BEFORE_RENAME, *RENAME_ROOTS, NEW, BALLAST, SPACER, OLD]
 
 
 async def start_site(folder, tip, *entries, git_rot_check_bytes_max=0):
@@ -136,15 +151,74 @@ async def test_a_delta_whose_base_is_a_delta_on_the_wrong_entry_is_not_believed(
     checker = TraceChecker(LruCache.of_bytes(1 << 20), InlineThreads())
 
     async def read_top():
-        trace = tmp_path / "trace"
-        start_trace(trace)
-        git, env = GitProcess("git", Limits()), {TRACE_VARIABLE: str(trace)}
-        content = await run_git(git, ["cat-file", "blob", top.hex], tmp_path, env=env)
+        trace = Trace(tmp_path / "trace")
+        trace.start()
+        command = ["cat-file", "blob", top.hex]
+        content = await run_git(
+            GitProcess("git", Limits()), command, tmp_path, env=trace.environment(command)
+        )
         return content, await checker.is_sound(trace, checksums, SHA1)
 
     assert await read_top() == (top.data, True)
     flip(path, 12 + 3 * 32 + 2, 64)  # After the pack's header, three entries, and the delta's size.
     assert await read_top() == (top.data.replace(b"right", b"wrong"), False)
+
+
+@pytest.fixture
+async def renamed(tmp_path, monkeypatch):
+    """A site whose last commit renames and edits a file. No tree or commit shares a block with that file."""
+    site = await start_site(tmp_path, AFTER_RENAME, *RENAME_OBJECTS)
+    # The entries must be found one by one, and not by reading the pack through.
+    monkeypatch.setattr(traced_reads, "damaged_files", None)
+    site.queries = GitQueries(site.repository, site.git, site.runtime.limits)
+    yield site
+    await site.runtime.tasks.wait()
+
+
+async def diff_finds_rename(site):
+    options = {"attribute_rules": b"", "with_patches": False, "with_stats": False, "count_max": 10}
+    pages = site.queries.diff(*(root.oid for root in RENAME_ROOTS), (), 0, **options)
+    return [page.files[0].status async for page in pages] == ["renamed"]
+
+
+async def blame_finds_rename(site):
+    lines = site.queries.blame(AFTER_RENAME.oid, b"new", range(1, 2))
+    return [line.original_path async for line in lines] == ["old"]
+
+
+async def landing_finds_rename(site):
+    """Here the old file is named only by a tree that is not stored yet."""
+    objects = ObjectGraph(site.repository, site.runtime)
+    unstored = tree((FILE, b"older", OLD))
+    await objects.add(TREE, unstored.data)
+    runner = GitRunner(objects, site.repository, site.replica.cache, site.git, site.runtime)
+    return await runner.renames(unstored.oid, RENAME_ROOTS[1].oid) == {b"older": b"new"}
+
+
+@pytest.mark.parametrize("finds_rename", [diff_finds_rename, blame_finds_rename, landing_finds_rename])
+async def test_no_rename_is_missed_for_the_flipped_size_of_a_file_that_git_does_not_unpack(
+    renamed, finds_rename
+):
+    assert await finds_rename(renamed)
+    flip(renamed.path, offset_of(OLD, renamed.local) + 1, 0x40)  # It now seems 1 KiB larger.
+    with pytest.raises(CacheDamaged):
+        await finds_rename(renamed)
+    assert await finds_rename(renamed)
+
+
+async def reached(site, tip):
+    async with site.views.open_traced() as (view, trace):
+        builder = ClosureBuilder(view, trace, SHA1, site.git, site.runtime.threads)
+        closure = await builder.extend(Closure(), frozenset([tip.oid]))
+    return closure.among([OLD.oid, NEW.oid])
+
+
+async def test_a_walk_does_not_end_at_a_tip_whose_type_has_flipped_to_a_blob(renamed):
+    assert await reached(renamed, AFTER_RENAME) == {OLD.oid, NEW.oid}
+    flip(renamed.path, offset_of(AFTER_RENAME, renamed.local), COMMIT_TO_BLOB)
+    with pytest.raises(CacheDamaged):
+        await reached(renamed, AFTER_RENAME)
+    assert await reached(renamed, AFTER_RENAME) == {OLD.oid, NEW.oid}
 
 
 async def test_a_query_that_is_stopped_at_a_full_page_is_checked(site):
@@ -180,16 +254,22 @@ async def test_a_flipped_size_is_not_reported(tmp_path, flips_first, is_waited_f
     async def size_of(obj):
         return await ObjectGraph(site.repository, site.runtime).size(obj.oid)
 
-    if flips_first:
-        flip(site.path, offset_of(A, site.local))
-    if not (flips_first and is_waited_for):
+    if not flips_first:
         await size_of(A)
         await site.runtime.tasks.wait()
-    if not flips_first:
         site.repository.locator.ranges.clear_memory()
-        flip(site.path, offset_of(A, site.local))
+    flip(site.path, offset_of(A, site.local))
     assert await size_of(A) == len(A.data)
     await site.runtime.tasks.wait()
+
+
+async def test_a_size_is_not_taken_from_a_rotted_block_whose_pack_has_left_the_cache(site):
+    flip(site.path, offset_of(A, site.local))
+    objects = ObjectGraph(site.repository, site.runtime)
+    [listed] = site.repository.locator.packs()
+    await site.repository.locator.ranges.block(listed, 0)
+    site.path.unlink()
+    assert await objects.size(A.oid) == len(A.data)
 
 
 async def test_a_copy_forward_copies_no_rot(site, tmp_path):

@@ -92,9 +92,11 @@ class Substitution:
         arguments = _git_arguments(format, self._commit, commit_content)
         output = b""
         async with (
-            views.open_traced() as (view, tracing),
+            views.open_traced() as (view, trace),
             aclosing(
-                self._git.stream(arguments, view, env=_ENVIRONMENT | tracing, time=self._time)
+                self._git.stream(
+                    arguments, view, env=_ENVIRONMENT | trace.environment(arguments), time=self._time
+                )
             ) as chunks,
         ):
             async for chunk in chunks:

@@ -288,9 +288,12 @@ class Survey:
         commits_max = self._runtime.limits.access.recall_commits_max
         graph = {}
         command = ["rev-list", "--parents", "--ignore-missing", "--stdin"]  # A tip may be past retention.
+        stdin = "".join(lines).encode()
         async with (
-            self._repository.views.open_traced() as (view, tracing),
-            aclosing(lines_of(self._git.stream(command, view, "".join(lines).encode(), tracing))) as output,
+            self._repository.views.open_traced() as (view, trace),
+            aclosing(
+                lines_of(self._git.stream(command, view, stdin, trace.environment(command, stdin)))
+            ) as output,
         ):
             async for batch in output:
                 for line in batch:

@@ -159,8 +159,10 @@ class Reachability:
             default_tip = self._default_tip()
             other_tips = frozenset(self._current_tips().oids) - default_tip
             try:
-                async with self._views.open() as view:
-                    builder = ClosureBuilder(view, self._locator.format, self._git, self._runtime.threads)
+                async with self._views.open_traced() as (view, trace):
+                    builder = ClosureBuilder(
+                        view, trace, self._locator.format, self._git, self._runtime.threads
+                    )
                     return await _extend_index(old, version, default_tip, other_tips, builder)
             except GitFailed:
                 # A collection may have dropped a tip: one of the old index, or one that was deleted just

@@ -10,6 +10,7 @@ import numpy as np
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.indexcolumns import Oids
 from ravenna.git.process import Git
+from ravenna.packs.views.trace import Trace
 from ravenna.runtime import Threads
 
 _REV_LIST = ("rev-list", "--objects", "--no-object-names", "--use-bitmap-index", "--stdin")
@@ -59,8 +60,9 @@ class Closure:
 class ClosureBuilder:
     """Builds closures with `git rev-list` in one view. Each method raises `GitFailed` if that lacks a tip."""
 
-    def __init__(self, view: Path, format: ObjectFormat, git: Git, threads: Threads) -> None:
+    def __init__(self, view: Path, trace: Trace, format: ObjectFormat, git: Git, threads: Threads) -> None:
         self._view = view
+        self._trace = trace
         self._format = format
         self._git = git
         self._threads = threads
@@ -98,7 +100,8 @@ class ClosureBuilder:
         if not tips:
             return
         stdin = await self._threads.run(_rev_list_input, tips, excluded)
-        async with aclosing(self._git.stream(_REV_LIST, self._view, stdin)) as chunks:
+        env = self._trace.environment(_REV_LIST, stdin)
+        async with aclosing(self._git.stream(_REV_LIST, self._view, stdin, env)) as chunks:
             async for chunk in chunks:
                 yield chunk
 

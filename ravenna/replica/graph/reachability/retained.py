@@ -67,8 +67,8 @@ class RetainedReachability:
             tips = {ref.oid for ref in state.refs.targets.values()}
             after_version = max(old.version, state.header.horizon_version)
             discarded = old.discarded_tips | await self._tips_discarded_between(after_version, version)
-            async with self._views.open() as view:
-                builder = ClosureBuilder(view, self._locator.format, self._git, self._runtime.threads)
+            async with self._views.open_traced() as (view, trace):
+                builder = ClosureBuilder(view, trace, self._locator.format, self._git, self._runtime.threads)
                 closure = await builder.extend(old.closure, discarded | tips)
         index = RetainedIndex(version, discarded, closure)
         self._indexes.put_retained(self._follower.id, index)
