@@ -8,7 +8,8 @@ of the room, the old one is dropped and the young one takes its place. Unlike in
 one lookup in a plain dict, which the compiled checker makes with no call of Python code.
 
 Each generation has two dicts. A *written* object came in a write, and is dropped once a delta on it is
-written. A *shared* object had to be read from a pack, so it may be the base of many agents, and it stays.
+written. A *shared* object has had to be read from a pack twice, so it may be the base of many agents, and it
+stays. After one read it counts as written: in a large fleet, most are one agent's, and dead after that push.
 
 Git makes no delta on a commit that it does not send, so a written commit serves only to recognize one that
 is sent again, which happens soon or never. Only the latest are kept, or they would come to fill the cache.
@@ -41,6 +42,7 @@ class CachedBases(dict[bytes, RankedObject | None]):
         self._shared: dict[bytes, RankedObject] = {}
         self._old_written: dict[bytes, RankedObject | None] = {}
         self._old_shared: dict[bytes, RankedObject] = {}
+        self._read_once: set[bytes] = set()  # in the young generation
         self._commits: deque[bytes] = deque()  # the oids of the written ones, oldest first
 
     def __missing__(self, oid: bytes) -> RankedObject | None:
@@ -61,9 +63,15 @@ class CachedBases(dict[bytes, RankedObject | None]):
 
     def add_read(self, oid: bytes, base: RankedObject) -> None:
         """Keep a base that had to be read from a pack."""
-        if base.rank != UNTRUSTED and oid not in self._shared:
+        if base.rank == UNTRUSTED or oid in self._shared or oid in self:
+            return
+        if oid in self._read_once:
             self._shared[oid] = base
             self._cache.count_growth(len(base.content) + _ITEM_BYTES)
+        else:
+            self._read_once.add(oid)
+            self[oid] = base
+            self._cache.count_growth(len(base.content) + 2 * _ITEM_BYTES)
 
     def add_written(
         self, objects: Mapping[bytes, RankedObject], content_bytes: int, bases: Iterable[bytes]
@@ -73,7 +81,7 @@ class CachedBases(dict[bytes, RankedObject | None]):
         `content_bytes` is the size of all of their contents.
 
         An agent's next base is its last result, so the version before is mostly dead. If another agent does
-        need it, it is read once, and then stays for as long as it is used.
+        need it, it is read again, and soon stays for as long as it is used.
         """
         popped = map(self.pop, bases, repeat(None))  # `self.pop(oid, None)` for each, with no Python loop
         replaced = [*filter(None, popped)]
@@ -97,6 +105,7 @@ class CachedBases(dict[bytes, RankedObject | None]):
     def start_generation(self, keep_young: bool) -> None:
         """Drop the old generation. The young one becomes the old, or without `keep_young` is dropped too."""
         self._commits.clear()
+        self._read_once.clear()
         self._old_written = dict(self) if keep_young else {}
         self._old_shared = self._shared if keep_young else {}
         self._shared = {}

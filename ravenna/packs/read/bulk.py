@@ -17,8 +17,13 @@ from ravenna.packs.read.reader import ObjectReader
 from ravenna.packs.store import checked
 from ravenna.packs.store.stored import PARTS, retry_if_repacked, search_batches
 from ravenna.proto import records_pb2 as pb
+from ravenna.units import KIB
 
 T = TypeVar("T")
+
+# Up to these, the work costs the event loop less than it would to hand it to a thread.
+_INLINE_LOOKUPS_MAX = 64
+_INLINE_VISITED_BYTES_MAX = 16 * KIB
 
 
 class ListedCopy(NamedTuple):
@@ -51,6 +56,9 @@ class StoredObjects:
 
         An object is left out only after a fresh read of the log.
         """
+        at_hand = self._find_nowait(oids)
+        if at_hand:
+            return at_hand
 
         async def search() -> dict[bytes, ListedCopy]:
             places, _ = await self._find(oids)
@@ -89,7 +97,7 @@ class StoredObjects:
     async def visit(
         self, oids: set[bytes], bytes_max: int, visit: Callable[[bytes, int, bytes], None]
     ) -> None:
-        """Call `visit`, in a thread, with the oid, type and content of each object that is present."""
+        """Call `visit`, maybe in a thread, with the oid, type and content of each object that is present."""
 
         def read_all(sources: ObjectSources) -> None:
             with sources.reading(self._locator.format, bytes_max) as read:
@@ -99,6 +107,10 @@ class StoredObjects:
                         visit(oid, found.object_type, found.content)
 
         async with self.readable(oids) as sources:
+            size_bytes = sum(len(found.content) for found in sources.contents.values())
+            if not sources.packs and size_bytes <= _INLINE_VISITED_BYTES_MAX:
+                read_all(sources)
+                return
             with disk_errors("read its cache"):
                 await self._runtime.threads.run(read_all, sources)
 
@@ -153,6 +165,18 @@ class StoredObjects:
             needed = [*thin, *needed, *(place.pack for place in end_places.values())]
         ranks = {oid: UNTRUSTED if place.is_condemned else place.rank for oid, place in places.items()}
         return ranks, await pin(needed)
+
+    def _find_nowait(self, oids: set[bytes]) -> dict[bytes, ListedCopy] | None:
+        """What `find` gives, if the objects are few and the rows in memory show a trusted copy of each."""
+        if len(oids) > _INLINE_LOOKUPS_MAX:
+            return None
+        places = {}
+        for oid in oids:
+            location = self._locator.lookup_nowait(oid)
+            if not location or location.listed.pack.status == pb.Pack.CONDEMNED:
+                return None
+            places[oid] = ListedCopy(location.listed.pack, location.object_type, location.rank)
+        return places
 
     async def _find(self, oids: set[bytes]) -> tuple[dict[bytes, ListedCopy], list[pb.Pack]]:
         """The places of the objects, and the manifest in which they were found."""

@@ -128,6 +128,18 @@ class ObjectReader:
                 pass  # It is tried again below, where that is looked into.
         return await self._with_location(oid, self._read)
 
+    def base_nowait(self, oid: bytes) -> ranks.RankedObject | None:
+        """What `base` gives, or None if it might have to wait."""
+        location = self._locator.lookup_nowait(oid)
+        if not location or location.listed.pack.status == pb.Pack.CONDEMNED:
+            return None
+        # Any copy will do for the content, since that is checked against the oid.
+        found = self.read_nowait(oid)
+        if not found:
+            return None
+        _, content = found
+        return ranks.RankedObject(location.object_type, content, location.rank)
+
     async def base(self, oid: bytes) -> ranks.RankedObject | None:
         """An object for a pushed delta to be stored on, or None if it is not listed.
 
@@ -143,13 +155,9 @@ class ObjectReader:
 
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
-        location = self._locator.lookup_nowait(oid)
-        # Any copy will do for the content, since that is checked against the oid.
-        if location and location.listed.pack.status != pb.Pack.CONDEMNED:
-            found = self.read_nowait(oid)
-            if found:
-                _, content = found
-                return ranks.RankedObject(location.object_type, content, location.rank)
+        found = self.base_nowait(oid)
+        if found:
+            return found
         self.meter.count_object()
         try:
             return await self._with_location(oid, read)

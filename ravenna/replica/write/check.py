@@ -17,17 +17,15 @@ from ravenna.git.hashes import ObjectFormat
 from ravenna.git.receive import Command
 from ravenna.git.unpack import MissingBase, ReadBudget
 from ravenna.packs.check import large
-from ravenna.packs.check.bases import CachedBases
 from ravenna.packs.check.checker import FindBase, PackContents, check_in_python
 from ravenna.packs.check.compiled import Accept
 from ravenna.packs.check.known import KnownObjects
 from ravenna.packs.helper import Helpers
-from ravenna.packs.ranks import RankedObject
 from ravenna.packs.read.local import ObjectSources
-from ravenna.packs.read.reader import ObjectReader
 from ravenna.packs.store import stored
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.state.repository import Repository
+from ravenna.replica.write.base_finder import BaseFinder
 from ravenna.replica.write.checked import CheckedPack, from_contents
 from ravenna.replica.write.request import WriteRequest
 from ravenna.runtime import Runtime
@@ -35,52 +33,6 @@ from ravenna.units import KIB
 
 # The most that is compressed on the event loop, of deltas that must be stored whole.
 _INLINE_DEFLATED_BYTES_MAX = 64 * KIB
-
-
-class _BaseFinder:
-    """Supplies a checker with the stored objects on which one thin pack's deltas rest.
-
-    A checker cannot await. So it is told that a base is not here, and is run again once the bases that it
-    missed have been loaded.
-    """
-
-    def __init__(self, cache: CachedBases) -> None:
-        self.missed: list[bytes] = []
-        self._cache = cache
-        self._loaded: dict[bytes, RankedObject | None] = {}  # None for one that is not stored
-
-    def find_cached_or_loaded(self, oid: bytes) -> RankedObject | None:
-        """Find a base for a checker on the event loop."""
-        cached = self._cache[oid]
-        if cached:
-            return cached
-        return self.find_loaded(oid)
-
-    def find_loaded(self, oid: bytes) -> RankedObject | None:
-        """Find a base for a checker in a thread, which may not touch the event loop's cache."""
-        if oid not in self._loaded:
-            self.missed.append(oid)
-        return self._loaded.get(oid)
-
-    async def load_missed(self, reader: ObjectReader, bytes_max: int) -> None:
-        """Load the bases that a checker has missed. Raises `TooLarge` if they come to over `bytes_max`."""
-        bytes_left = bytes_max
-
-        async def load(oid: bytes) -> None:
-            nonlocal bytes_left
-            base = self._cache[oid]
-            if not base:
-                base = await reader.base(oid)
-            self._loaded[oid] = base
-            if base:
-                self._cache.add_read(oid, base)
-                bytes_left -= len(base.content)
-                if bytes_left < 0:
-                    raise TooLarge
-
-        distinct_oids = dict.fromkeys(self.missed)
-        self.missed = []
-        await reader.for_each(distinct_oids, load)
 
 
 class Checker:
@@ -95,12 +47,14 @@ class Checker:
         self._loop_budget = ReadBudget(limits.inline_objects_max, limits.inline_inflated_bytes_max)
         self._thread_budget = ReadBudget(limits.memory_objects_max, limits.memory_inflated_bytes_max)
 
-    def check_without_waiting(self, request: WriteRequest, known: KnownObjects) -> CheckedPack | None:
-        """Check the usual pack: tiny, ordinary, and with all its bases cached. None for any other."""
+    def check_without_waiting(
+        self, request: WriteRequest, known: KnownObjects, finder: BaseFinder
+    ) -> CheckedPack | None:
+        """Check the usual pack: tiny, ordinary, and with bases that need no wait. None for any other."""
         pack = request.pack
         if not (isinstance(pack, bytes) and len(pack) <= self._limits.check.inline_pack_bytes_max):
             return None
-        contents = self._run_compiled(pack, request.format, self._loop_budget, known.bases.__getitem__)
+        contents = self._run_compiled(pack, request.format, self._loop_budget, finder.find_on_loop)
         if not contents:
             return None
         checked = from_contents(
@@ -111,7 +65,7 @@ class Checker:
         return checked
 
     async def check_in_memory(
-        self, request: WriteRequest, repository: Repository, known: KnownObjects
+        self, request: WriteRequest, known: KnownObjects, finder: BaseFinder
     ) -> CheckedPack | None:
         """Check a pack on the event loop or in a thread, and read its bases as they are needed.
 
@@ -120,14 +74,13 @@ class Checker:
         pack = request.pack
         assert isinstance(pack, bytes)
         limits = self._limits
-        finder = _BaseFinder(known.bases)
         contents = None
         if len(pack) <= limits.check.inline_pack_bytes_max:
             with suppress(TooLarge):
-                contents = await self._check_on_loop(pack, request.format, finder, repository)
+                contents = await self._check_on_loop(pack, request.format, finder)
         if not contents and len(pack) <= limits.check.memory_pack_bytes_max:
             with suppress(TooLarge):
-                contents = await self._check_in_thread(pack, request.format, finder, repository)
+                contents = await self._check_in_thread(pack, request.format, finder)
         if not contents:
             return None
 
@@ -164,34 +117,25 @@ class Checker:
             lfs_oids=result.lfs_oids,
         )
 
-    async def _check_on_loop(
-        self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository
-    ) -> PackContents:
+    async def _check_on_loop(self, pack: bytes, format: ObjectFormat, finder: BaseFinder) -> PackContents:
         while True:
-            contents = self._check_once(pack, format, self._loop_budget, finder, finder.find_cached_or_loaded)
+            if finder.missed:
+                await finder.load_missed()
+            contents = self._check_once(pack, format, self._loop_budget, finder, finder.find_on_loop)
             if contents:
                 return contents
-            await self._load_bases(finder, repository)
 
-    async def _check_in_thread(
-        self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository
-    ) -> PackContents:
+    async def _check_in_thread(self, pack: bytes, format: ObjectFormat, finder: BaseFinder) -> PackContents:
         while True:
-            await self._load_bases(finder, repository)  # A try on the event loop may have missed some.
+            await finder.load_missed()  # A try on the event loop may have missed some.
             contents = await self._runtime.threads.run(
                 self._check_once, pack, format, self._thread_budget, finder, finder.find_loaded
             )
             if contents:
                 return contents
 
-    async def _load_bases(self, finder: _BaseFinder, repository: Repository) -> None:
-        limits = self._limits
-        budget = ReadBudget(limits.check.memory_objects_max, limits.fetch.read_inflated_bytes_max)
-        reader = ObjectReader(repository.locator, budget)
-        await finder.load_missed(reader, limits.check.memory_inflated_bytes_max)
-
     def _check_once(
-        self, pack: bytes, format: ObjectFormat, budget: ReadBudget, finder: _BaseFinder, find_base: FindBase
+        self, pack: bytes, format: ObjectFormat, budget: ReadBudget, finder: BaseFinder, find_base: FindBase
     ) -> PackContents | None:
         """Run the compiled checker, and then if need be the Python one.
 

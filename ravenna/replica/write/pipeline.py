@@ -42,6 +42,7 @@ from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.authorize import Updates, apply_outcomes, authorize
 from ravenna.replica.write.banned import refuse_banned
+from ravenna.replica.write.base_finder import BaseFinder
 from ravenna.replica.write.batch import Write, transactions_of
 from ravenna.replica.write.check import Checker
 from ravenna.replica.write.checked import CheckedPack, no_pack
@@ -287,9 +288,10 @@ class Pipeline:
             # That took long. Authorize again, since whatever the state now refuses needs no upload.
             return _TryAgain(checked)
         else:
-            checked = self._checker.check_without_waiting(request, known)
+            finder = BaseFinder(known.bases, repository.locator, self._limits)
+            checked = self._checker.check_without_waiting(request, known, finder)
             if not checked:
-                checked = await self._checker.check_in_memory(request, repository, known)
+                checked = await self._checker.check_in_memory(request, known, finder)
             if not checked:
                 raise NeedsSpool
             pack = checked

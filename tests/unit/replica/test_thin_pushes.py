@@ -163,7 +163,10 @@ def test_the_cache_of_bases_is_bounded_and_keeps_what_is_likely_to_be_needed():
     cache, content = BaseCache(100_000), bytes(4750)
     bases, others = cache.new_bases(), cache.new_bases()
     shared = RankedObject(BLOB, content, 0)
-    bases.add_read(b"shared", shared)
+    for is_kept in False, True:  # After one read, it may be only one agent's.
+        bases.add_read(b"shared", shared)
+        bases.add_written({}, 0, [b"shared"])
+        assert bool(bases[b"shared"]) == is_kept
     bases.add_read(b"condemned", RankedObject(BLOB, content, UNTRUSTED))
     bases.add_written({b"v1": RankedObject(BLOB, content, 1)}, len(content), [b"shared"])
     bases.add_written({b"v2": RankedObject(BLOB, content, 2)}, len(content), [b"v1"])
