@@ -58,7 +58,7 @@ class GitHandler:
         Git leaves out of its pack only what it knows the server to have. So beside the refs there are
         `.have` lines, for older commits that the client is likely to know.
         """
-        with await self._admission.enter(Flow((name, WRITES), caller.quota_key)):
+        with await self._admission.enter(Flow((name, WRITES), caller.quota_key), is_prelude=True):
             repository = self._registry.current(name)
             if not repository or not caller.covers_repository(repository.state.header):
                 repository = await self._registry.find_for_push(caller, name)

@@ -66,7 +66,7 @@ class PauseBudget:
 
 
 class TokenRates:
-    """Counts each token's requests in windows of time, to find the tokens that are rare. No clock, no I/O."""
+    """Counts each token's writes in windows of time, to find the tokens that are rare. No clock, no I/O."""
 
     def __init__(self) -> None:
         self._current: dict[str, int] = {}
@@ -86,10 +86,14 @@ class TokenRates:
         self._rare_requests_max = requests // (_RARE_FACTOR * tokens)
         self._window_ends_seconds = now_seconds + _RATE_WINDOW_SECONDS
 
-    def count(self, token: str) -> bool:
-        """Count a request, and return whether its token is rare, in this window and in the one before."""
+    def count(self, token: str, is_prelude: bool = False) -> bool:
+        """Count a write, and return whether its token is rare, in this window and in the one before.
+
+        A prelude is judged as the write that follows it will be, and is not counted.
+        """
         count = self._current.get(token, 0) + 1
-        self._current[token] = count
+        if not is_prelude:
+            self._current[token] = count
         return count <= self._rare_requests_max and self._previous.get(token, 0) <= self._rare_requests_max
 
 
@@ -127,8 +131,11 @@ class Admission:
         self._write_rates = TokenRates()
         self._contended_pieces = asyncio.Semaphore(limits.fairness.contended_pieces_max)
 
-    async def enter(self, flow: Flow) -> Reservation:
+    async def enter(self, flow: Flow, is_prelude: bool = False) -> Reservation:
         """Wait until a request may run, and make `flow` that of its task. Release the result at its end.
+
+        A *prelude* only leads up to a write, as a ref advertisement does. Most of those never come here, so
+        to count the others would make their tokens seem to write twice as often.
 
         Raises `Unavailable` if the replica, or this flow, has too many requests in flight.
         """
@@ -139,7 +146,7 @@ class Admission:
             self._loop.call_soon(self._next_turn)
 
         _, is_write = flow.group
-        is_rare = is_write and self._write_rates.count(flow.token)
+        is_rare = is_write and self._write_rates.count(flow.token, is_prelude)
         if self._is_light(flow) or (is_rare and self._requests.total >= _BUSY_REQUESTS):
             return self._enter_light(flow)
 

@@ -161,6 +161,12 @@ def test_a_token_is_rare_while_it_comes_far_less_often_than_the_average():
     assert [rates.count("rare") for _ in range(6)] == [True] * 4 + [False] * 2
 
 
+def test_the_advertisement_before_a_push_does_not_make_its_token_seem_busier():
+    rates = fleet_rates()
+    pushes = [(rates.count("rare", is_prelude=True), rates.count("rare")) for _ in range(6)]
+    assert pushes == [(True, True)] * 4 + [(False, False)] * 2
+
+
 def test_no_token_is_rare_after_a_quiet_time():
     rates = fleet_rates()
     rates.advance(60.0)
