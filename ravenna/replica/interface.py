@@ -65,6 +65,9 @@ class GitService(Protocol):
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
         """Respond to GET info/refs for git-upload-pack. The result may be an `OutsiderAdvertisement`."""
 
+    def advertise_fetch_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
+        """Return what `advertise_fetch` would, if that is short and needs no wait, and otherwise None."""
+
     async def fetch(
         self,
         caller: Caller,

@@ -122,6 +122,13 @@ class GitHandler:
                 return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, state.version))
             return advertisements.for_fetch(state, protocol, caller.advertised_patterns, caller.token.checks)
 
+    def advertise_fetch_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
+        """Return what `advertise_fetch` would, if that lists no ref and needs no wait. Otherwise None."""
+        repository = self._registry.last_seen(name) if protocol == 2 else None
+        if not repository or not caller.covers_repository(repository.state.header):
+            return None
+        return advertisements_of(repository).for_fetch(repository.state, protocol)
+
     async def fetch(
         self,
         caller: Caller,

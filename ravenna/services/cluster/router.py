@@ -89,6 +89,11 @@ class Router:
             return replica.advertise_fetch(caller, name, protocol)
         return self._route_advertisement(caller, name, protocol, push=False)
 
+    def advertise_fetch_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
+        """Get that advertisement with no wait, or return None. Only a single node ever can."""
+        replica = self._sole_replica()
+        return replica.advertise_fetch_at_once(caller, name, protocol) if replica else None
+
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
         """Pass the commands and the pack of a push to a replica, and return its report."""
         replica = self._sole_replica()

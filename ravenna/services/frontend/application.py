@@ -2,7 +2,7 @@
 
 Start at `Frontend.handle`. A push from stock git is three requests: one with no password, which is
 challenged; a GET for the ref advertisement; and a POST with the pack. `Frontend.respond_at_once` is a short
-cut for the first two. A fetch is a GET for the advertisement and one or more POSTs.
+cut for the first two, and for the first of a fetch, which is such a GET and then one or more POSTs.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ravenna.access import rights
+from ravenna.access.rights import Permission
 from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable, error_for_user
 from ravenna.replica.interface import GitService
@@ -96,16 +97,17 @@ class Frontend:
         """Return the head and the body of a response that needs no wait, or None to have `handle` run.
 
         The first two requests of a push get a challenge for a password and an advertisement of a few refs.
-        Mostly neither needs a wait, so they can do without a task. This skips `Gate.admit`, so it must give
-        only what `handle` would give.
+        The first of a fetch gets a list of capabilities. Mostly none needs a wait, so they can do without a
+        task. This skips `Gate.admit`, so it must give only what `handle` would give.
         """
         path, _, query = request.target.partition(b"?")
         route = route_of(path, query)
         endpoint = route.git
         if not endpoint or not self._backends:
             return None
-        if endpoint.right != rights.PUSH or endpoint.method != "GET":
+        if endpoint.right == rights.NO_ROUTE or endpoint.method != "GET":
             return None
+        pushes = endpoint.right == rights.PUSH
         gate = self._gate
         headers = request.headers
         caller = gate.authenticator.authenticate_from_cache(headers.get(b"authorization", b""))
@@ -113,16 +115,17 @@ class Frontend:
             return None
 
         now = self._loop.time()
-        if caller.anonymous:
+        if caller.anonymous and pushes:
             request_id = gate.request_ids.choose(headers.get(request_ids.HEADER, b"").decode("latin-1"))
             gate.usage.record(caller, "", began=now, now=now, moved_bytes=0, error=None)
             self._histogram.observe(route.kind, 401, 0)
             return _CHALLENGE_HEAD % request_id.encode(), _CHALLENGE_TEXT
 
-        if not gate.lets_write_freely(caller, endpoint.name):
+        if not gate.admits_freely(caller, Permission.WRITE if pushes else Permission.READ, endpoint.name):
             return None
-        protocol = git_routes.protocol_of(headers)
-        refs = self._backends.git.advertise_push_at_once(caller, endpoint.name, protocol)
+        git = self._backends.git
+        advertise = git.advertise_push_at_once if pushes else git.advertise_fetch_at_once
+        refs = advertise(caller, endpoint.name, git_routes.protocol_of(headers))
         if not refs:
             return None
         gate.usage.record(caller, endpoint.name, began=now, now=now, moved_bytes=len(refs), error=None)

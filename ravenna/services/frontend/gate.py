@@ -17,8 +17,8 @@ repository names. So a stream also calls `confirm_token` before each piece, and 
 has been verified a moment ago.
 
 Apart from the health checks, and from other nodes' connections, which prove themselves by TLS, the one path
-around `admit` is `Frontend.respond_at_once`, for which `lets_write_freely` makes the same checks. A new check
-of writers must go in both.
+around `admit` is `Frontend.respond_at_once`, for which `admits_freely` makes the same checks. A new check
+must go in both.
 """
 
 import asyncio
@@ -257,15 +257,15 @@ class Gate:
             caller = caller.with_staleness(self.limits.staleness_ms_max)
         return RequestContext(self, caller, route, permission)
 
-    def lets_write_freely(self, caller: Caller, name: str) -> bool:
-        """Whether a request to write would be admitted and authorized, and would count against no rate."""
+    def admits_freely(self, caller: Caller, permission: Permission, name: str) -> bool:
+        """Whether a request would be admitted, would count against no rate, and is in its token's scope."""
         if caller.requests_per_second:
             return False
         if len(self.open.get(caller.quota_key, ())) >= self.limits.fairness.token_requests_max:
             return False
         try:
-            rights.check_route(caller, Permission.WRITE)
-            rights.check_repository(caller, Permission.WRITE, name)
+            rights.check_route(caller, permission)
+            rights.check_repository(caller, permission, name)
         except RavennaError:
             return False
         return True

@@ -180,3 +180,28 @@ def test_a_ref_list_is_the_same_however_it_is_answered_and_shows_every_acknowled
     assert listing("", **same_id) == listing("", **same_id, Connection="close")
     reader = server.new_token(name, "refs/heads/mine/*", write=False)
     assert [listing(reader)[0] for _ in range(2)] == [403, 403]
+
+
+def test_the_capabilities_for_a_fetch_are_the_same_however_they_are_answered(server, name):
+    """On a connection that stays open they are sent at once, which must skip no check."""
+    base = packs.snapshot(b"base")
+    server.push(name, [(b"refs/heads/main", None, base[0])], packs.pack(*base))
+
+    def status_for(token, version=2):
+        path = f"/{name}.git/info/refs?service=git-upload-pack"
+        headers = {**bearer(token), "Git-Protocol": f"version={version}", "X-Request-Id": "mine"}
+        by_task = server.request("GET", path, None, {**headers, "Connection": "close"})
+        kept_open = server.request("GET", path, None, headers)
+        assert (kept_open.status, kept_open.body) == (by_task.status, by_task.body)
+        return by_task.status
+
+    reader = server.new_token(name, write=False)
+    stranger = server.new_token(f"{name}-other")
+    assert [status_for(reader), status_for(reader, version=0)] == [200, 200]
+    assert [status_for(stranger), status_for("")] == [404, 401]
+
+    # The next repository of that name is not the token's.
+    server.cli("repo", "delete", name, "--yes")
+    assert status_for(reader) == 404
+    server.push(name, [(b"refs/heads/main", None, base[0])], packs.pack(*base))
+    assert status_for(reader) == 404

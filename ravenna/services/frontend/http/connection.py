@@ -138,6 +138,7 @@ class Connection(asyncio.Protocol):
             return False
         head, body = response
         self.parser.requests.clear()
+        self.advertised = None  # Each run of git begins with such a request.
         self.write_soon(b"%s%scontent-length: %d\r\n\r\n%s" % (head, server.date_line, len(body), body))
         # The task goes on waiting for a request, and the client's idle time starts afresh.
         self._used_at = server.loop.time()
