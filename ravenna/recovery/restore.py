@@ -227,8 +227,8 @@ class _Restorer:
             await catch_up(state, archive)
             record = restore_record(state, new_name or state.header.name, self._runtime)
             had_lifetime = state.header.settings.expires_ms and not state.header.deleted_ms
-            stored_records = await archive.add_segment([record])
-            if stored_records == [record]:  # Otherwise an old archiver has got there first.
+            segment = await archive.add_segment([record])
+            if segment.records == [record]:  # Otherwise an old archiver has got there first.
                 state.apply(record)
                 if had_lifetime:
                     self.notes.append(

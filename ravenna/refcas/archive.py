@@ -46,6 +46,13 @@ class ArchiveDamaged(DataLoss):
         )
 
 
+class StoredSegment(NamedTuple):
+    """A segment's records, and their encoding."""
+
+    records: list[pb.LogRecord]
+    data: bytes
+
+
 class _Link(NamedTuple):
     """What it takes to tell whether segments follow one another."""
 
@@ -168,18 +175,19 @@ class Archive:
         """Return the error to raise for a version that the archive lacks."""
         return HistoryGone(f"version {version} is missing from {self._prefix}/{SEGMENTS}")
 
-    async def add_segment(self, records: list[pb.LogRecord], serial: int = 0) -> list[pb.LogRecord]:
-        """Store a segment, and return its records. They are another archiver's if that came first."""
+    async def add_segment(self, records: list[pb.LogRecord], serial: int = 0) -> StoredSegment:
+        """Store a segment, and return it. Its records are another archiver's if that came first."""
         first_version = records[0].first_version
         data = await self._runtime.threads.run(_encode_segment, records, serial)
         if await self._blobs.create(self._key(SEGMENTS, first_version), data):
-            return records
-        return await self.segment(first_version)
+            return StoredSegment(records, data)
+        theirs = await self.segment(first_version)
+        data = await self._runtime.threads.run(_encode_segment, theirs, serial)
+        return StoredSegment(theirs, data)
 
-    async def add_spare(self, records: list[pb.LogRecord], serial: int) -> None:
-        """Store the spare of a segment, given the records that `add_segment` has returned."""
-        data = await self._runtime.threads.run(_encode_segment, records, serial)
-        await self._blobs.create(self._key(SPARES, records[0].first_version), data)
+    async def add_spare(self, segment: StoredSegment) -> None:
+        """Store the spare of a segment that `add_segment` has returned."""
+        await self._blobs.create(self._key(SPARES, segment.records[0].first_version), segment.data)
 
     async def damage_behind_spare(self, first_version: int) -> DataLoss | None:
         """Return what is wrong with a segment, if it is damaged and its spare is not."""

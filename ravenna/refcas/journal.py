@@ -22,14 +22,14 @@ lock, and any number of archivers and readers may race. These orderings keep tha
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas import names
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, ArchiveDamaged, apply_all
+from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, ArchiveDamaged, StoredSegment, apply_all
 from ravenna.refcas.interface import ArchiveProgress
 from ravenna.refcas.logstore import AppendResult, Head, LogStore
 from ravenna.refcas.state import State
@@ -159,13 +159,13 @@ class Journal:
             if archived_version < through:
                 mark.last_serial = mark.last_serial + 1 if mark.last_serial else archived_version + 1
                 segment = await self._add_segment(archived_version, through, mark.last_serial)
-                if not segment:
+                if not (segment and segment.records):
                     return
-                archived_version = segment[-1].last_version
+                archived_version = segment.records[-1].last_version
                 if not (state and archived_version == state.version):
-                    await self._archive.add_spare(segment, mark.last_serial)
+                    await self._archive.add_spare(segment)
                 mark.segments_since += 1
-                mark.bytes_since += await self._runtime.threads.run(_size_bytes, segment)
+                mark.bytes_since += len(segment.data)
             if state and archived_version == state.version:
                 checkpoint_bytes = await self._archive.add_checkpoint(state)
                 mark = pb.ArchiveMark(
@@ -177,14 +177,14 @@ class Journal:
                 return
             head = Head(head.version, trimmed=archived_version, mark=wrap(mark))
 
-    async def _add_segment(self, after: int, through: int, serial: int) -> list[pb.LogRecord]:
-        """Archive the next records of the tail, and return the stored segment, or [] if they have gone."""
+    async def _add_segment(self, after: int, through: int, serial: int) -> StoredSegment | None:
+        """Archive the next records of the tail, and return the stored segment, or None if they have gone."""
         tail = [record for record in await self._tail(after) if record.last_version <= through]
         if not tail:
-            return []
+            return None
         segment = await self._archive.add_segment(tail, serial)
         # Another archiver's segment may be shorter or longer than ours, but must agree where they overlap.
-        if segment[: len(tail)] != tail[: len(segment)]:
+        if segment.records[: len(tail)] != tail[: len(segment.records)]:
             raise self._old_copy_error()
         return segment
 
@@ -207,16 +207,18 @@ class Journal:
             record = unwrap(pb.LogRecord, data, f"a record in the log of repository {self._id}")
             if not records and record.first_version > after + 1:
                 break
+            size_bytes = len(data)
             if record.spill_key:
                 try:
                     record = await self._archive.spilled(record.spill_key)
+                    size_bytes = record.ByteSize()
                 except BlobMissing:
                     # The sweep deletes it only once it is archived, and then the caller finds it there.
                     if (await self._log_store.head(self._id)).trimmed < record.last_version:
                         raise
                     break
             records.append(record)
-            bytes_left -= record.ByteSize()
+            bytes_left -= size_bytes
             if bytes_left <= 0:
                 break
             if bytes_left <= turn_ends_at:
@@ -244,7 +246,3 @@ class Journal:
     def _mark_of(self, head: Head) -> pb.ArchiveMark:
         where = f"the archive mark of repository {self._id}"
         return unwrap(pb.ArchiveMark, head.mark, where) if head.mark else pb.ArchiveMark()
-
-
-def _size_bytes(records: Sequence[pb.LogRecord]) -> int:
-    return sum(record.ByteSize() for record in records)

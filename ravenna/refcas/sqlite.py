@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple
 from ravenna.errors import FailedPrecondition, OutcomeUnknown, Unavailable
 from ravenna.refcas.logstore import AppendResult, Head, Swap
 from ravenna.runtime import Threads
-from ravenna.units import MIB
+from ravenna.units import KIB, MIB
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -26,6 +26,7 @@ PRAGMA user_version = {_SCHEMA_VERSION};
 COMMIT;
 """
 _HEADS_CACHED_MAX = 65536
+_PAGE_BYTES = 512 * KIB
 # After these the commit's last frame is not in the file, so no recovery can find it.
 _NOT_WRITTEN = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_READONLY)
 
@@ -95,21 +96,21 @@ class SqliteLog:
         return appended
 
     async def read(self, log: str, after: int, bytes_max: int) -> list[bytes]:
-        """Read the records after a version."""
-
-        def read() -> list[bytes]:
-            records = []
-            bytes_left = bytes_max
-            query = "SELECT data FROM records WHERE log = ? AND version > ? ORDER BY version"
-            with closing(self._db.execute(query, (log, after))) as rows:
-                for (data,) in rows:
-                    records.append(data)
-                    bytes_left -= len(data)
-                    if bytes_left <= 0:
-                        break
-            return records
-
-        return await self._run(read)
+        """Read the records after a version, a page at a time, so that no append waits for all of them."""
+        found: dict[int, bytes] = {}  # by last version, in order
+        while True:
+            bytes_left = bytes_max - sum(map(len, found.values()))
+            page_bytes = min(bytes_left, _PAGE_BYTES)
+            page, trimmed = await self._run(self._read_page, log, after, page_bytes)
+            if found and trimmed > after:  # A trim has taken records in between, and all that came before.
+                found.clear()
+                after = trimmed
+                continue
+            found |= page
+            read_bytes = sum(map(len, page.values()))
+            if not page or read_bytes < page_bytes or read_bytes >= bytes_left:
+                return list(found.values())
+            after = max(page)
 
     async def trim(self, log: str, seen: Head, through: int, mark: bytes) -> bool:
         """Delete the archived records and store the mark, in one transaction."""
@@ -235,6 +236,18 @@ class SqliteLog:
             self._db.execute("INSERT INTO records VALUES (?, ?, ?)", (log, version, data))
             self._make_swaps(swaps)
         return AppendResult.DONE
+
+    def _read_page(self, log: str, after: int, bytes_max: int) -> tuple[dict[int, bytes], int]:
+        """Return records by their last versions, and the version through which the log is trimmed."""
+        page = {}
+        query = "SELECT version, data FROM records WHERE log = ? AND version > ? ORDER BY version"
+        with closing(self._db.execute(query, (log, after))) as rows:
+            for version, data in rows:
+                page[version] = data
+                bytes_max -= len(data)
+                if bytes_max <= 0:
+                    break
+        return page, self._head(log).trimmed
 
     def _get(self, key: str) -> bytes | None:
         row = self._db.execute("SELECT value FROM catalog WHERE key = ?", (key,)).fetchone()

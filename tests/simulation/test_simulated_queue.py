@@ -31,10 +31,12 @@ CONDITIONS = {
 @pytest.mark.long
 def test_main_stays_tested_and_every_change_ends_truthfully():
     done = Counter()
-    for seed in range(3):
+    wanted = {"rebased", "refused", "cancelled", "revoked", "retire"}
+    for seed in range(12):  # About half of the runs have no refusal.
         done.update({kind: count for kind, count in simulate(seed, QueueWorld).items() if kind != "trace"})
-    endings = "rebased", "refused", "cancelled", "revoked"
-    assert all(done[kind] for kind in (*endings, "retire")), done
+        if seed >= 2 and wanted <= set(done.elements()):
+            break
+    assert wanted <= set(done.elements()), done
 
 
 def test_a_seed_and_a_hash_seed_give_the_same_run_again():

@@ -113,7 +113,8 @@ async def _rename(copy: pb.BackupRepository, blobs: BlobStore, runtime: Runtime)
     repository_id = copy.header.repository_id
     archive = Archive(repository_id, blobs, runtime)
     state = await archived_state(archive, repository_id)
-    [record] = await archive.add_segment([restore_record(state, unique_name(state.header), runtime)])
+    segment = await archive.add_segment([restore_record(state, unique_name(state.header), runtime)])
+    [record] = segment.records
     state.apply(record)
     await archive.add_checkpoint(state)
     copy.header.CopyFrom(state.header)

@@ -1,5 +1,6 @@
 """What is particular to the SQLite log store."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -8,6 +9,7 @@ import pytest
 from ravenna.errors import FailedPrecondition
 from ravenna.refcas.logstore import Head, Swap
 from ravenna.refcas.sqlite import SqliteLog
+from ravenna.units import KIB, MIB
 from tests.support.memory import InlineThreads
 
 
@@ -30,3 +32,16 @@ async def test_sqlite_refuses_a_newer_schema(tmp_path):
         db.execute("PRAGMA user_version = 99")
     with pytest.raises(FailedPrecondition, match="format 99"):
         await SqliteLog(tmp_path / "log", InlineThreads()).open()
+
+
+@pytest.mark.parametrize(("through", "first_read"), [(2, 1), (4, 5), (10, 11)])
+async def test_a_long_read_lets_a_trim_in_between_its_pages_and_leaves_no_gap(tmp_path, through, first_read):
+    log = SqliteLog(tmp_path / "log", InlineThreads())
+    await log.open()
+    for version in range(1, 11):  # Two records fill a page.
+        await log.append("a", version - 1, version, bytes([version]) * 256 * KIB)
+    assert [record[0] for record in await log.read("a", 1, MIB + 1)] == [2, 3, 4, 5, 6]
+
+    records, _ = await asyncio.gather(log.read("a", 0, 8 * MIB), log.trim("a", Head(10), through, b""))
+    assert [record[0] for record in records] == list(range(first_read, 11))
+    await log.close()
