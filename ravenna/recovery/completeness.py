@@ -6,8 +6,8 @@ packs to find pointers, and a sound repository may have some whose objects were 
 searched only in a folder that is known to be such a copy.
 """
 
-from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import NamedTuple
 
 from ravenna.blob import BlobStore
@@ -16,7 +16,13 @@ from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.store.stored import PackStore
 from ravenna.packs.store.workspace import workspace
 from ravenna.recovery.missing_packs import describe, missing_packs
-from ravenna.recovery.pointers import describe_dangling, find_pointers, tips_to_search
+from ravenna.recovery.pointers import (
+    dangling,
+    describe_dangling,
+    find_pointers,
+    stored_pointers,
+    tips_to_search,
+)
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import LogStore
@@ -102,6 +108,15 @@ async def _dangling_pointers(
     repository_id = state.header.repository_id
     async with workspace(live_copy.scratch, repository_id, PackStore(blobs, runtime), runtime) as space:
         packs = await space.fetch_in_place(list(state.packs.values()), live_copy.blob_folder)
-        arguments = (tips_to_search(state), packs, state.header.object_format, runtime.limits)
-        uses = await runtime.threads.run(partial(find_pointers, *arguments, in_every_commit=True))
+        format_name = state.header.object_format
+        stop = Event()  # A server that is stopping must not wait for a long search.
+        try:
+            stored = await runtime.threads.run(stored_pointers, packs, format_name, stop)
+            sought = await dangling(stored, objects, runtime.limits)
+            if not sought:
+                return []
+            arguments = (tips_to_search(state), packs, format_name, runtime.limits, sought, stop)
+            uses = await runtime.threads.run(find_pointers, *arguments)
+        finally:
+            stop.set()
     return await describe_dangling(uses, objects, runtime.limits)

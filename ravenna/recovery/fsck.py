@@ -19,7 +19,13 @@ from ravenna.packs.store.stored import DamagedPack, PackStore, accelerator_parts
 from ravenna.packs.store.workspace import ProgressCallback, Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
-from ravenna.recovery.pointers import describe_dangling, find_pointers, tips_to_search
+from ravenna.recovery.pointers import (
+    dangling,
+    describe_dangling,
+    find_pointers,
+    stored_pointers,
+    tips_to_search,
+)
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPARES, Archive, discarded_tips
 from ravenna.refcas.history_index.store import IndexStore
 from ravenna.refcas.interface import RefCas
@@ -227,9 +233,19 @@ class Fsck:
         """Check that the LFS files at each ref can be checked out, and that no other upload is lost."""
         self._report("checking LFS pointers")
         limits = self._runtime.limits
-        arguments = (tips_to_search(state), packs, state.header.object_format, limits, may_be_torn)
-        uses = await helper.call(self._helpers, find_pointers, *arguments)
+        format_name = state.header.object_format
         objects = LfsObjects(self._repository_id, self._store.blobs, self._runtime)
+        stored = (
+            await helper.call(self._helpers, stored_pointers, packs, format_name) if may_be_torn else set()
+        )
+        arguments = (
+            tips_to_search(state),
+            packs,
+            format_name,
+            limits,
+            await dangling(stored, objects, limits),
+        )
+        uses = await helper.call(self._helpers, find_pointers, *arguments)
         problems = await describe_dangling(uses, objects, limits)
         try:
             lost = await objects.lost() - {pointer.oid for pointer in uses}

@@ -1,17 +1,21 @@
 """Tell a data folder that was copied while its server ran from one whose server was only killed.
 
-A running server keeps a file in its folder, and renames it when it stops. The file says how the folder can be
-recognized, in two ways, since each fails for some folders that are no copies:
+A running server keeps a file in its folder, and leaves another in its place when it stops. The file says how
+the folder can be recognized, in two ways, since each fails for some folders that are no copies:
 
-- By the file's own inode number and time of modification. Some file systems number anew at each mount.
+- By the file's own inode and time of modification. Some file systems number inodes anew at each mount.
 - By the change time (ctime) of the lock file, which no copy can keep. But `chown -R` moves that too.
+
+Each start and each stop touches the lock file, so a copy that is put back later is not recognized either.
 
 A folder that is recognized in neither way is a copy. A snapshot of a volume is recognized, and is as sound as
 after a power cut. All of this blocks.
 """
 
+import fcntl
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,7 +27,8 @@ from ravenna.services.node.data_folder import LOCK_FILE
 MARK_FILE = "running"
 _STOPPED_FILE = "stopped"
 
-_MARK = re.compile(r"(?P<file>\d+:\d+) (?P<lock>\d+)")
+_MARK = re.compile(r"(?P<file>\d+:\d+:\d+) (?P<lock>\d+)")
+_FS_IOC_GETVERSION = 0x80087601  # from Linux's fs.h
 
 
 def detect(folder: Path, blob_url: str) -> LiveCopy | None:
@@ -41,19 +46,16 @@ def is_known(folder: Path) -> bool:
 
 def set_mark(folder: Path) -> None:
     """Mark a folder as that of a running server, and as no copy."""
-    with suppress(OSError), (folder / MARK_FILE).open("w") as file:  # A full disk must not stop a start.
-        status = os.fstat(file.fileno())
-        # A time that is past, so that no later write has it, and even, so that any file system can store it.
-        modified_seconds = int(status.st_mtime) // 2 * 2 - 2
-        print(f"{status.st_ino}:{modified_seconds} {_lock_changed_ns(folder)}", file=file, flush=True)
-        os.utime(file.fileno(), (modified_seconds, modified_seconds))
+    with suppress(OSError):  # A full disk must not stop a start.
+        _write_mark(folder / MARK_FILE)
         (folder / _STOPPED_FILE).unlink(missing_ok=True)
 
 
 def clear_mark(folder: Path, is_damaged: bool = False) -> None:
     """Mark a folder as one that can be copied."""
     with suppress(OSError):
-        (folder / MARK_FILE).replace(folder / _STOPPED_FILE)
+        (folder / MARK_FILE).unlink()
+        _write_mark(folder / _STOPPED_FILE)
         if is_damaged:
             (folder / _STOPPED_FILE).unlink()
 
@@ -65,13 +67,32 @@ def is_mark_removed(folder: Path) -> bool:
     return False
 
 
+def _write_mark(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        os.utime(path.parent / LOCK_FILE)
+    with path.open("w") as file:
+        # A time that is past, so that no later write has it, and even, so that any file system can store it.
+        modified_seconds = int(path.stat().st_mtime) // 2 * 2 - 2
+        print(f"{_inode_of(path)}:{modified_seconds} {_lock_changed_ns(path.parent)}", file=file, flush=True)
+        os.utime(file.fileno(), (modified_seconds, modified_seconds))
+
+
+def _inode_of(path: Path) -> str:
+    """A file's inode number, and the generation that tells it from a reuse of that number, or else 0."""
+    generation = bytes(8)
+    with path.open("rb") as file:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                generation = fcntl.ioctl(file, _FS_IOC_GETVERSION, generation)
+        return f"{os.fstat(file.fileno()).st_ino}:{int.from_bytes(generation)}"
+
+
 def _recognizes(path: Path) -> bool | None:
     """Whether a mark is in the folder for which it was written. None if there is no mark to tell by."""
     with suppress(OSError):
         # A full disk leaves the file empty, and a power cut may leave zeros in it.
         if mark := _MARK.fullmatch(read_line(path)):
-            status = path.stat()
-            is_same_file = mark["file"] == f"{status.st_ino}:{int(status.st_mtime)}"
+            is_same_file = mark["file"] == f"{_inode_of(path)}:{int(path.stat().st_mtime)}"
             is_same_lock = 0 < int(mark["lock"]) == _lock_changed_ns(path.parent)
             return is_same_file or is_same_lock
     return None

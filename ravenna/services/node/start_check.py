@@ -116,7 +116,9 @@ class StartCheck:
     async def close(self) -> None:
         """Mark the data folder as stopped, unless the next start must check it as a copy again."""
         if self._data_folder and not self._live_copy:
-            await self._runtime.threads.run(live_copy.clear_mark, self._data_folder, bool(self._problems))
+            is_settled = self._is_known_folder or (self.has_seen_all.is_set() and not self._unchecked)
+            may_be_damaged = bool(self._problems) or not is_settled
+            await self._runtime.threads.run(live_copy.clear_mark, self._data_folder, may_be_damaged)
 
     async def run(self) -> None:
         """Run until every repository is found whole."""

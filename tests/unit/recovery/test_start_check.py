@@ -160,6 +160,23 @@ def test_only_a_copy_of_a_killed_servers_folder_is_taken_for_one(tmp_path, event
     assert bool(live_copy.detect(folder, (folder / "blobs").as_uri())) == is_copy
 
 
+@pytest.mark.parametrize("way", ["after a removal", "over a stopped server's folder"])
+def test_a_copy_that_is_put_back_in_the_same_place_is_still_one(tmp_path, way):
+    folder = tmp_path / "data"
+    folder.mkdir()
+    (folder / "lock").touch()
+    live_copy.set_mark(folder)
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    if way == "after a removal":  # The file system may give the new files the same inode numbers.
+        shutil.rmtree(folder)
+        shutil.copytree(copy, folder)
+    else:  # A tool that syncs folders may leave the lock file alone.
+        live_copy.clear_mark(folder)
+        (folder / "stopped").unlink()
+        shutil.copy2(copy / "running", folder)
+    assert live_copy.detect(folder, (folder / "blobs").as_uri())
+
+
 def marked_copy(tmp_path):
     (tmp_path / "data").mkdir()
     live_copy.set_mark(tmp_path / "data")
