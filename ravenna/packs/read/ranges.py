@@ -185,12 +185,19 @@ class RangeReader:
         if not listed.block_crcs:
             await self._note_crcs_if_on_disk(listed)
         key = listed.key, number, "checked"
-        block = await self.block(listed, number)
-        if not block or not (listed.block_crcs or listed.has_blocks_from_disk):
-            return block
-        if not listed.block_crcs:
-            block = await self._get_range(listed, number * BLOCK_BYTES, len(block))
-        elif zlib.crc32(block) != listed.block_crcs[number]:
+        start = number * BLOCK_BYTES
+        if start >= listed.pack.pack_bytes:
+            return b""
+        crcs = listed.block_crcs
+        if crcs or not listed.has_blocks_from_disk:
+            block = await self.block(listed, number)
+            if not (crcs or listed.has_blocks_from_disk):  # It has never been on this disk.
+                return block
+        if not (crcs and block):
+            self.blob_store_reads += 1
+            length = min(BLOCK_BYTES + _OVERLAP_BYTES, listed.pack.pack_bytes - start)
+            block = await self._get_range(listed, start, length)
+        elif zlib.crc32(block) != crcs[number]:
             raise BadEntry("its block fails its checksum")
         self._checked_blocks.put(key, block, len(block))
         return block

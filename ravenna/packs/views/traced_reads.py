@@ -10,7 +10,8 @@ So afterwards, the starts of these entries are compared with the checksums of th
 - if it compares files, every file in a tree that it has unpacked, since no trace shows a look at a size.
 
 The checksums are noted when a pack is first met, which is the only time that it is read through. But where
-git has done so much that it is cheaper to read all packs through, that is done instead.
+git has done so much that it is cheaper to read all packs through, or too much to hold in memory, the view
+does that instead.
 """
 
 import asyncio
@@ -23,13 +24,13 @@ from typing import NamedTuple
 from ravenna.concurrency.lru import LruCache
 from ravenna.git import entries
 from ravenna.git.block_checksums import BLOCK_BYTES, BlockChecksums
-from ravenna.git.entries import BadEntry, TooLarge
+from ravenna.git.entries import BadEntry
 from ravenna.git.hashes import TREE, ObjectFormat
 from ravenna.git.links import tree_links
 from ravenna.git.packindex import PackIndex
 from ravenna.git.trees import DIRECTORY
 from ravenna.packs.read.local import INDEX, PACK, mapped
-from ravenna.packs.store.rot import FileChecksum, damaged_files, read_checksums
+from ravenna.packs.store.rot import FileChecksum, read_checksums
 from ravenna.packs.views.trace import Trace
 from ravenna.runtime import Threads
 from ravenna.units import KIB, MIB
@@ -42,9 +43,16 @@ _START_BYTES = KIB  # It holds an entry's header, and as much of a delta as give
 _PACK_BYTES_PER_TRACE_BYTE = 100
 _PACK_BYTES_PER_TREE_BYTE = 50
 _PACK_BYTES_PER_LOOKUP = 10 * KIB  # of one oid in one index
-_PACKS_BYTES_MAX = 2048 * MIB  # Larger packs allow no more than these would, which bounds the memory.
+_SCANNED_ROWS_PER_LOOKUP = 16  # A small index is scanned instead.
+_HELD_BYTES_MAX = 32 * MIB  # of a trace, and of trees, whatever the size of the packs
 
-Offsets = dict[str, set[int]]  # by the path of their pack
+# Both are by the path of their pack.
+Offsets = dict[str, set[int]]
+Headers = dict[str, dict[int, "_Header"]]
+
+
+class Inconclusive(Exception):
+    """All packs must be read through: the trace cannot be relied on, or is too much to follow up."""
 
 
 class TraceChecker:
@@ -56,20 +64,33 @@ class TraceChecker:
         self._noting = asyncio.Lock()  # Requests that come together then read a pack through only once.
 
     async def is_sound(self, trace: Trace, packs: Mapping[str, FileChecksum], format: ObjectFormat) -> bool:
-        """Whether the entries that git has read are sound, in a view with these packs and sound indexes."""
-        packs_bytes = min(sum(pack.size_bytes for pack in packs.values()), _PACKS_BYTES_MAX)
+        """Whether the entries that git has read are sound, in a view with these packs and sound indexes.
+
+        Raises `Inconclusive`.
+        """
+        reads = _Reads(trace, packs, format)
         try:
-            offsets = await self._threads.run(_entries_read, trace, list(packs), format, packs_bytes)
-            for path in offsets.keys() & packs.keys():
-                blocks = await self._blocks_of(path, packs[path])
-                is_sound = False
-                if blocks:
-                    is_sound = await self._threads.run(_are_sound, path, offsets[path], blocks)
-                if not is_sound:
-                    log.warning("a cached file was damaged", extra={"path": path})
-                    return False
-        except (TooLarge, BadEntry, OSError):
-            return not await self._threads.run(damaged_files, packs)
+            headers = await self._threads.run(reads.headers)
+            # These come first, since a file with a flipped type must not be parsed as a tree.
+            if not await self._are_sound(headers, packs):
+                return False
+            if not trace.compares_files:
+                return True
+            return await self._are_sound(await self._threads.run(reads.files_in_trees, headers), packs)
+        except (BadEntry, OSError):
+            raise Inconclusive from None
+
+    async def _are_sound(
+        self, offsets: Mapping[str, Iterable[int]], packs: Mapping[str, FileChecksum]
+    ) -> bool:
+        for path in offsets.keys() & packs.keys():
+            blocks = await self._blocks_of(path, packs[path])
+            is_sound = False
+            if blocks:
+                is_sound = await self._threads.run(_starts_match, path, offsets[path], blocks)
+            if not is_sound:
+                log.warning("a cached file was damaged", extra={"path": path})
+                return False
         return True
 
     async def _blocks_of(self, path: str, expected: FileChecksum) -> BlockChecksums | None:
@@ -86,45 +107,6 @@ class TraceChecker:
                     return None
                 self._noted.put(key, blocks, len(blocks.crc32s))
             return blocks
-
-
-def _entries_read(trace: Trace, pack_paths: list[str], format: ObjectFormat, packs_bytes: int) -> Offsets:
-    """Return the entries whose starts git may have believed. Blocks.
-
-    A rotted header misleads this as it did git, but is itself among the entries. Raises `TooLarge` if reading
-    `packs_bytes` is cheaper, and `BadEntry`.
-    """
-    unpacked = trace.unpacked(pack_paths, packs_bytes // _PACK_BYTES_PER_TRACE_BYTE)
-    if unpacked is None:
-        raise TooLarge
-    oids_max = packs_bytes // (_PACK_BYTES_PER_LOOKUP * len(pack_paths))
-    named = _find(trace.named_oids(format), pack_paths, format, oids_max)
-    files = _FileCollector(format, packs_bytes // _PACK_BYTES_PER_TREE_BYTE)
-
-    read: Offsets = {}
-    for path in unpacked.keys() | named.keys():
-        with _opened(path, format) as pack:
-            headers = pack.headers_with_bases(unpacked.get(path, set()) | named.get(path, set()))
-            if trace.compares_files:
-                files.add_trees(pack, headers)
-        read[path] = set(headers)
-    for path, offsets in _find(files.oids, pack_paths, format, oids_max).items():
-        read.setdefault(path, set()).update(offsets)
-    return read
-
-
-def _find(oids: set[bytes], pack_paths: Iterable[str], format: ObjectFormat, oids_max: int) -> Offsets:
-    """Find every copy of some objects, since git may have taken any."""
-    if len(oids) > oids_max:
-        raise TooLarge
-    found: Offsets = {}
-    for path in pack_paths if oids else ():
-        with mapped(_index_path(path)) as data:
-            index = PackIndex(data, format)
-            offsets = {index.offset(position) for _, position in index.positions(oids)}
-        if offsets:
-            found[path] = offsets
-    return found
 
 
 class _Header(NamedTuple):
@@ -179,16 +161,47 @@ def _index_path(pack_path: str) -> str:
     return pack_path.removesuffix(PACK) + INDEX
 
 
-class _FileCollector:
-    """Collects the oids of the files in trees, and raises `TooLarge` after so many bytes of trees."""
+class _Reads:
+    """Works out which entries' starts git may have believed. All of it blocks.
 
-    def __init__(self, format: ObjectFormat, bytes_max: int) -> None:
-        self.oids: set[bytes] = set()
+    It raises `Inconclusive` once that has cost as much as it would to read all of the packs.
+    """
+
+    def __init__(self, trace: Trace, packs: Mapping[str, FileChecksum], format: ObjectFormat) -> None:
+        self._trace = trace
+        self._pack_paths = list(packs)
         self._format = format
-        self._bytes_left = bytes_max
+        packs_bytes = sum(pack.size_bytes for pack in packs.values())
+        self._trace_bytes_max = min(packs_bytes // _PACK_BYTES_PER_TRACE_BYTE, _HELD_BYTES_MAX)
+        self._tree_bytes_left = min(packs_bytes // _PACK_BYTES_PER_TREE_BYTE, _HELD_BYTES_MAX)
+        self._lookups_left = packs_bytes // _PACK_BYTES_PER_LOOKUP
 
-    def add_trees(self, pack: _Pack, headers: Mapping[int, _Header]) -> None:
-        """Add the trees among these entries. Bases count too: git keeps them, and traces no use of that."""
+    def headers(self) -> Headers:
+        """The entries that git has unpacked or was asked about, and their bases.
+
+        A rotted header misleads this as it did git, but is itself among them.
+        """
+        unpacked = self._trace.unpacked(self._pack_paths, self._trace_bytes_max)
+        if unpacked is None:
+            raise Inconclusive
+        named = self._find(self._trace.named_oids(self._format))
+        headers = {}
+        for path in unpacked.keys() | named.keys():
+            with _opened(path, self._format) as pack:
+                headers[path] = pack.headers_with_bases(unpacked.get(path, set()) | named.get(path, set()))
+        return headers
+
+    def files_in_trees(self, headers: Headers) -> Offsets:
+        """The files in the trees among these entries. Bases count too, since git reuses those untraced."""
+        oids: set[bytes] = set()
+        for path, its_headers in headers.items():
+            with _opened(path, self._format) as pack:
+                for tree in self._trees(pack, its_headers):
+                    links = tree_links(tree, self._format)
+                    oids.update(oid for head, oid in links.items() if not head.startswith(DIRECTORY))
+        return self._find(oids)
+
+    def _trees(self, pack: _Pack, headers: Mapping[int, _Header]) -> Iterator[bytes]:
         deltas_by_base: dict[int | None, list[int]] = {}
         for offset, header in headers.items():
             deltas_by_base.setdefault(header.base_offset, []).append(offset)
@@ -196,26 +209,36 @@ class _FileCollector:
         pending = [(offset, b"") for offset, header in headers.items() if header.entry_type == TREE]
         while pending:
             offset, base = pending.pop()
-            content = self._rebuild(pack, headers[offset], base)
-            links = tree_links(content, self._format)
-            self.oids.update(oid for head, oid in links.items() if not head.startswith(DIRECTORY))
+            header = headers[offset]
+            self._spend_on_tree(header.size_bytes)
+            content = pack.inflate(header)
+            if header.base_offset is not None:
+                self._spend_on_tree(entries.delta_result_size(content))
+                content = entries.apply_delta(base, content)
+            yield content
             pending += [(delta, content) for delta in deltas_by_base.get(offset, ())]
 
-    def _rebuild(self, pack: _Pack, header: _Header, base: bytes) -> bytes:
-        self._spend(header.size_bytes)
-        data = pack.inflate(header)
-        if header.base_offset is None:
-            return data
-        self._spend(entries.delta_result_size(data))
-        return entries.apply_delta(base, data)
+    def _spend_on_tree(self, size_bytes: int) -> None:
+        self._tree_bytes_left -= size_bytes
+        if self._tree_bytes_left < 0:
+            raise Inconclusive
 
-    def _spend(self, size_bytes: int) -> None:
-        self._bytes_left -= size_bytes
-        if self._bytes_left < 0:
-            raise TooLarge
+    def _find(self, oids: set[bytes]) -> Offsets:
+        """Find every copy of some objects, since git may have taken any."""
+        found: Offsets = {}
+        for path in self._pack_paths if oids else ():
+            with mapped(_index_path(path)) as data:
+                index = PackIndex(data, self._format)
+                self._lookups_left -= min(len(oids), index.count // _SCANNED_ROWS_PER_LOOKUP)
+                if self._lookups_left < 0:
+                    raise Inconclusive
+                offsets = {index.offset(position) for _, position in index.positions(oids)}
+            if offsets:
+                found[path] = offsets
+        return found
 
 
-def _are_sound(path: str, offsets: set[int], blocks: BlockChecksums) -> bool:
+def _starts_match(path: str, offsets: Iterable[int], blocks: BlockChecksums) -> bool:
     """Whether the starts of the entries at these offsets of a pack are sound. Blocks."""
     spans = (blocks.blocks_around(range(offset, offset + _START_BYTES)) for offset in offsets)
     starts = {start for span in spans for start in span[::BLOCK_BYTES]}

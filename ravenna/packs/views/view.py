@@ -35,7 +35,7 @@ from ravenna.packs.store.rot import CacheDamaged, FileChecksum, damaged_files, f
 from ravenna.packs.store.stored import DamagedPack, accelerator_parts, blob_part, retry_if_repacked
 from ravenna.packs.views.completions import Completions
 from ravenna.packs.views.trace import Trace
-from ravenna.packs.views.traced_reads import TraceChecker
+from ravenna.packs.views.traced_reads import Inconclusive, TraceChecker
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.refs import Refs
 from ravenna.refcas.state import State
@@ -229,8 +229,11 @@ class Views:
         async def check_traced() -> None:
             await view.check_indexes()
             format = FORMATS[self._follower.state.header.object_format]
-            if not (view.is_damaged or await self._traces.is_sound(trace, packs, format)):
-                self._drop_damaged(view)
+            try:
+                if not (view.is_damaged or await self._traces.is_sound(trace, packs, format)):
+                    self._drop_damaged(view)
+            except Inconclusive:
+                await view.check_all()
 
         try:
             if is_traced:

@@ -100,7 +100,9 @@ class ClosureBuilder:
         if not tips:
             return
         stdin = await self._threads.run(_rev_list_input, tips, excluded)
-        env = self._trace.environment(_REV_LIST, stdin)
+        # The excluded tips may be many, and a flipped type there only makes git leave out less.
+        tip_lines, _, _ = stdin.partition(b"^")
+        env = self._trace.environment(_REV_LIST, tip_lines)
         async with aclosing(self._git.stream(_REV_LIST, self._view, stdin, env)) as chunks:
             async for chunk in chunks:
                 yield chunk
