@@ -198,8 +198,7 @@ class SqliteLog:
                 "journal_mode = WAL",
                 "synchronous = FULL",  # Sync at every commit.
                 "fullfsync = ON",  # On macOS, a plain fsync leaves the data in the drive's cache.
-                # Some builds would write zeros over all that a trim frees, while every append waits.
-                "secure_delete = FAST",
+                "secure_delete = ON",  # A trimmed record may hold a check's output, and that a secret.
                 f"journal_size_limit = {16 * MIB}",
             ):
                 db.execute(f"PRAGMA {pragma}")

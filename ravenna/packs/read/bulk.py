@@ -1,5 +1,6 @@
 """Find and read many of one repository's objects at once, as a push or a merge does."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -110,6 +111,7 @@ class StoredObjects:
             size_bytes = sum(len(found.content) for found in sources.contents.values())
             if not sources.packs and size_bytes <= _INLINE_VISITED_BYTES_MAX:
                 read_all(sources)
+                await asyncio.sleep(0)  # A caller may make thousands of visits in a row.
                 return
             with disk_errors("read its cache"):
                 await self._runtime.threads.run(read_all, sources)

@@ -20,6 +20,7 @@ less often than the average (`TokenRates`).
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 
@@ -71,6 +72,7 @@ class TokenRates:
     def __init__(self) -> None:
         self._current: dict[str, int] = {}
         self._previous: dict[str, int] = {}
+        self._preludes: Counter[str] = Counter()  # in the current window
         self._rare_requests_max = 0  # in one window
         self._window_ends_seconds = 0.0
 
@@ -81,6 +83,7 @@ class TokenRates:
         is_adjacent = now_seconds < self._window_ends_seconds + _RATE_WINDOW_SECONDS
         self._previous = self._current if is_adjacent else {}
         self._current = {}
+        self._preludes.clear()
         requests = sum(self._previous.values())
         tokens = max(len(self._previous), 1)
         self._rare_requests_max = requests // (_RARE_FACTOR * tokens)
@@ -89,10 +92,14 @@ class TokenRates:
     def count(self, token: str, is_prelude: bool = False) -> bool:
         """Count a write, and return whether its token is rare, in this window and in the one before.
 
-        A prelude is judged as the write that follows it will be, and is not counted.
+        A prelude is judged as the write that follows it will be. Preludes are counted apart, for a token that
+        sends nothing else.
         """
         count = self._current.get(token, 0) + 1
-        if not is_prelude:
+        if is_prelude:
+            self._preludes[token] += 1
+            count = max(count, self._preludes[token])
+        else:
             self._current[token] = count
         return count <= self._rare_requests_max and self._previous.get(token, 0) <= self._rare_requests_max
 
@@ -135,7 +142,7 @@ class Admission:
         """Wait until a request may run, and make `flow` that of its task. Release the result at its end.
 
         A *prelude* only leads up to a write, as a ref advertisement does. Most of those never come here, so
-        to count the others would make their tokens seem to write twice as often.
+        to count the others as writes would make their tokens seem to write twice as often.
 
         Raises `Unavailable` if the replica, or this flow, has too many requests in flight.
         """

@@ -31,7 +31,8 @@ class BaseFinder:
         cached = self._cache[oid]
         if cached:
             return cached
-        if oid not in self._loaded:
+        # The reader does not count a try that fails, so there is only one such.
+        if oid not in self._loaded and not self.missed:
             self._reader = self._reader or self._new_reader()
             try:
                 base = self._reader.base_nowait(oid)

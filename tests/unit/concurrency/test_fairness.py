@@ -165,6 +165,7 @@ def test_the_advertisement_before_a_push_does_not_make_its_token_seem_busier():
     rates = fleet_rates()
     pushes = [(rates.count("rare", is_prelude=True), rates.count("rare")) for _ in range(6)]
     assert pushes == [(True, True)] * 4 + [(False, False)] * 2
+    assert [rates.count("only asks", is_prelude=True) for _ in range(6)] == [True] * 4 + [False] * 2
 
 
 def test_no_token_is_rare_after_a_quiet_time():

@@ -169,7 +169,7 @@ async def renamed(tmp_path, monkeypatch):
     """A site whose last commit renames and edits a file. No tree or commit shares a block with that file."""
     site = await start_site(tmp_path, AFTER_RENAME, *RENAME_OBJECTS)
     # The entries must be found one by one, and not by reading the pack through.
-    monkeypatch.setattr(traced_reads, "damaged_files", None)
+    monkeypatch.setattr(traced_reads, "Inconclusive", AssertionError)
     site.queries = GitQueries(site.repository, site.git, site.runtime.limits)
     yield site
     await site.runtime.tasks.wait()
@@ -204,6 +204,26 @@ async def test_no_rename_is_missed_for_the_flipped_size_of_a_file_that_git_does_
     with pytest.raises(CacheDamaged):
         await finds_rename(renamed)
     assert await finds_rename(renamed)
+
+
+async def test_a_file_whose_type_has_flipped_is_not_parsed_as_a_tree(renamed, monkeypatch):
+    """On text, that would take time that grows with the square of its size."""
+    assert await diff_finds_rename(renamed)
+    parsed = []
+    monkeypatch.setattr(traced_reads, "tree_links", lambda content, _: parsed.append(content) or {})
+    flip(renamed.path, offset_of(OLD, renamed.local), TREE_TO_BLOB)
+    with pytest.raises(CacheDamaged):
+        await diff_finds_rename(renamed)
+    assert OLD.data not in parsed
+
+
+async def test_a_row_of_small_visits_lets_the_event_loop_turn(site):
+    objects = site.repository.objects
+    await objects.visit({A.oid}, 100, lambda *_: None)  # From now on, it needs no wait.
+    turns = []
+    asyncio.get_running_loop().call_soon(turns.append, "turn")
+    await objects.visit({A.oid}, 100, lambda *_: turns.append("visit"))
+    assert turns == ["visit", "turn"]
 
 
 async def reached(site, tip):
