@@ -2,5 +2,6 @@
 
 view          bare repositories of one version
 completions   the complete packs that stand in for thin ones there
-traced_reads  the check of the pack entries that git has read there
+trace         the record of what git has read there
+traced_reads  the check of those pack entries
 """

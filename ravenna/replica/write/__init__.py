@@ -16,6 +16,7 @@ other modules each help one stage:
     parse     spool.py        writes a large pack to a file
               quotas.py       bounds the rate and the size of pushes
     check     checked.py      CheckedPack, and the form in which each entry is stored
+              base_finder.py  supplies the stored objects on which deltas rest
     connect   ancestry.py     proves that a protected ref moves by a fast-forward
               flaws.py        refuses flawed objects that the admin has not accepted
               nesting.py      bounds the depth of directories over many pushes
