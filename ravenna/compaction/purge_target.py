@@ -20,6 +20,7 @@ from ravenna.git.process import run_git
 from ravenna.git.revisions import parse_revision
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.lfs.search import find_mentions
+from ravenna.packs.lfs.upload_notes import noted_uploads
 from ravenna.packs.read import local
 from ravenna.packs.read.local import LocalPack
 from ravenna.packs.store.stored import retry_if_repacked
@@ -160,7 +161,10 @@ class Survey:
         # By a listing, since an object that is half erased has a blob and no size.
         objects = LfsObjects(repository.id, repository.resources.blobs, repository.runtime)
         is_stored = bool([blob async for blob in objects.blobs() if blob.oid == oid_hex])
-        return target if is_stored or await objects.is_lost(oid_hex) else None
+        if is_stored:
+            return target
+        noted = await noted_uploads(repository.resources.refcas.scan_keys, repository.id)
+        return target if await objects.is_lost(oid_hex, noted.get(oid_hex)) else None
 
 
 @asynccontextmanager

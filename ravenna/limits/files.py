@@ -26,6 +26,10 @@ class LfsLimits:
     # The time for a push to follow its uploads, however short the retention. After that, an object that
     # nothing points to may be erased.
     lfs_grace_seconds: float = 43200.0
+    # How long the note of an upload is kept, which must be longer than it takes to copy the data folder.
+    lfs_note_seconds: float = 7 * 86400.0
+    # How often older notes are deleted.
+    lfs_note_sweep_seconds: float = 3600.0
     # How long a signed download URL works. After that the store refuses it. 0 turns them off (--no-presign).
     signed_url_seconds: int = 600
 

@@ -1321,6 +1321,19 @@ class LfsRecord(_message.Message):
     nonce: str
     def __init__(self, generation: _Optional[int] = ..., used_ms: _Optional[int] = ..., condemned: _Optional[bool] = ..., nonce: _Optional[str] = ...) -> None: ...
 
+class LfsUploads(_message.Message):
+    __slots__ = ("generations",)
+    class GenerationsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    GENERATIONS_FIELD_NUMBER: _ClassVar[int]
+    generations: _containers.ScalarMap[str, int]
+    def __init__(self, generations: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
 class LfsOrphans(_message.Message):
     __slots__ = ("oids",)
     OIDS_FIELD_NUMBER: _ClassVar[int]

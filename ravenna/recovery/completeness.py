@@ -1,11 +1,13 @@
 """Find what a repository lacks, for a start and a restore: packs, old parts of its log, and LFS objects.
 
 Nearly all of that shows in listings. The exception is an LFS object that is missing together with its record,
-as one that was uploaded while a data folder was being copied. Only its pointer shows that. But it takes the
-packs to find pointers, and a sound repository may have some whose objects were never uploaded. So they are
-searched only in a folder that is known to be such a copy.
+as one that was uploaded while a data folder was being copied. A start finds that by the log store's notes of
+uploads. A restore has no log store, so only the object's pointer can show it. But it takes the packs to find
+pointers, and a sound repository may have some whose objects were never uploaded. So a restore searches for
+them only in a folder that may be such a copy.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -13,6 +15,7 @@ from typing import NamedTuple
 from ravenna.blob import BlobStore
 from ravenna.errors import DataLoss, FailedPrecondition, LimitExceeded
 from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.lfs.upload_notes import noted_uploads
 from ravenna.packs.store.stored import PackStore
 from ravenna.packs.store.workspace import workspace
 from ravenna.recovery.missing_packs import describe, missing_packs
@@ -31,7 +34,7 @@ from ravenna.runtime import Runtime
 
 
 class LiveCopy(NamedTuple):
-    """A data folder that was copied while its server ran."""
+    """A data folder that may have been copied while its server ran."""
 
     blob_folder: Path
     scratch: Path
@@ -45,7 +48,7 @@ class Problem(NamedTuple):
 
 
 async def find_problem(
-    repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime, live_copy: LiveCopy | None = None
+    repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime
 ) -> Problem | None:
     """Return why a repository of a running installation is not whole, or None."""
     journal = Journal(repository_id, log, blobs, runtime)
@@ -59,7 +62,11 @@ async def find_problem(
         if missing:
             return Problem(describe(missing), stops_clones=True)
         head = await log.head(repository_id)
-        losses = await lesser_losses(state, head.trimmed, blobs, runtime, live_copy)
+        try:
+            noted = await noted_uploads(log.scan, repository_id)
+        except DataLoss as damage:
+            return Problem(str(damage), stops_clones=False)
+        losses = await lesser_losses(state, head.trimmed, blobs, runtime, noted=noted)
         return Problem("; and ".join(losses), stops_clones=False) if losses else None
 
     # What a compactor has taken meanwhile, the next version does not need. So only damage comes twice.
@@ -75,7 +82,13 @@ async def find_problem(
 
 
 async def lesser_losses(
-    state: State, archived_version: int, blobs: BlobStore, runtime: Runtime, live_copy: LiveCopy | None
+    state: State,
+    archived_version: int,
+    blobs: BlobStore,
+    runtime: Runtime,
+    *,
+    noted: Mapping[str, int],
+    live_copy: LiveCopy | None = None,
 ) -> list[str]:
     """Say what is missing of a repository's history and of its LFS objects. It can be cloned without both."""
     repository_id = state.header.repository_id
@@ -87,7 +100,7 @@ async def lesser_losses(
 
     objects = LfsObjects(repository_id, blobs, runtime)
     try:
-        lost = await objects.lost()
+        lost = await objects.lost(noted)
         if lost:
             losses.append(describe_lost(lost))
         elif live_copy:
@@ -109,7 +122,7 @@ async def _dangling_pointers(
     async with workspace(live_copy.scratch, repository_id, PackStore(blobs, runtime), runtime) as space:
         packs = await space.fetch_in_place(list(state.packs.values()), live_copy.blob_folder)
         format_name = state.header.object_format
-        stop = Event()  # A server that is stopping must not wait for a long search.
+        stop = Event()  # A restore that is interrupted must not wait for a long search.
         try:
             stored = await runtime.threads.run(stored_pointers, packs, format_name, stop)
             sought = await dangling(stored, objects, runtime.limits)

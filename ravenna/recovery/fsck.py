@@ -14,18 +14,13 @@ from ravenna.packs import helper
 from ravenna.packs.checksums import GIT_FILES, LFS_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
 from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.lfs.upload_notes import noted_uploads
 from ravenna.packs.read.local import LocalPack
 from ravenna.packs.store.stored import DamagedPack, PackStore, accelerator_parts, pack_key
 from ravenna.packs.store.workspace import ProgressCallback, Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
-from ravenna.recovery.pointers import (
-    dangling,
-    describe_dangling,
-    find_pointers,
-    stored_pointers,
-    tips_to_search,
-)
+from ravenna.recovery.pointers import describe_dangling, find_pointers, tips_to_search
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPARES, Archive, discarded_tips
 from ravenna.refcas.history_index.store import IndexStore
 from ravenna.refcas.interface import RefCas
@@ -54,11 +49,10 @@ class Fsck:
         self._runtime = runtime
         self._report = report
 
-    async def run(self, scratch: Path, may_be_torn: bool = False) -> tuple[State | None, list[str]]:
+    async def run(self, scratch: Path) -> tuple[State | None, list[str]]:
         """Return the state that was checked, or None if the log does not load, and the problems.
 
-        `scratch` must have room for a copy of the repository's packs. In a data folder that
-        `may_be_torn`, the LFS pointers of every commit are checked: see `completeness.py`.
+        `scratch` must have room for a copy of the repository's packs.
         """
         limits = self._runtime.limits
         async with workspace(scratch, self._repository_id, self._store, self._runtime) as space:
@@ -79,7 +73,7 @@ class Fsck:
                 problems += await self._check_objects(state, packs)
                 problems += await self._check_tips(state, packs, retained_tips)
                 problems += await self._check_lfs_objects()
-                problems += await self._check_lfs_pointers(state, packs, may_be_torn)
+                problems += await self._check_lfs_pointers(state, packs)
                 problems += await self._check_block_checksums()
                 problems += await self._check_history_index()
                 return state, problems[: limits.compactor.problems_max]
@@ -229,26 +223,19 @@ class Fsck:
                 problems.append(str(error))
         return problems
 
-    async def _check_lfs_pointers(self, state: State, packs: list[LocalPack], may_be_torn: bool) -> list[str]:
+    async def _check_lfs_pointers(self, state: State, packs: list[LocalPack]) -> list[str]:
         """Check that the LFS files at each ref can be checked out, and that no other upload is lost."""
         self._report("checking LFS pointers")
         limits = self._runtime.limits
         format_name = state.header.object_format
         objects = LfsObjects(self._repository_id, self._store.blobs, self._runtime)
-        stored = (
-            await helper.call(self._helpers, stored_pointers, packs, format_name) if may_be_torn else set()
+        uses = await helper.call(
+            self._helpers, find_pointers, tips_to_search(state), packs, format_name, limits
         )
-        arguments = (
-            tips_to_search(state),
-            packs,
-            format_name,
-            limits,
-            await dangling(stored, objects, limits),
-        )
-        uses = await helper.call(self._helpers, find_pointers, *arguments)
         problems = await describe_dangling(uses, objects, limits)
         try:
-            lost = await objects.lost() - {pointer.oid for pointer in uses}
+            noted = await noted_uploads(self._refcas.scan_keys, self._repository_id)
+            lost = await objects.lost(noted) - {pointer.oid for pointer in uses}
         except DataLoss as damage:
             return [*problems, str(damage)]
         return problems + [

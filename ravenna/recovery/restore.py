@@ -138,7 +138,10 @@ class _Restorer:
                 note = f"repository {repository_id} was never archived; its packs stay where they are"
                 self.notes.append(note)
                 return
-            for loss in await lesser_losses(state, state.version, self._blobs, self._runtime, live_copy):
+            losses = await lesser_losses(
+                state, state.version, self._blobs, self._runtime, noted={}, live_copy=live_copy
+            )
+            for loss in losses:
                 if accepts_losses:
                     self.notes.append(f"{state.header.name} is restored, but {loss}")
                 else:

@@ -10,6 +10,7 @@ from ravenna.packs.check import compiled
 from ravenna.packs.check.bases import BaseCache
 from ravenna.packs.check.known import KnownPool
 from ravenna.packs.helper import Helpers
+from ravenna.packs.lfs.upload_notes import UploadNoteWriter
 from ravenna.packs.read.ranges import RangeReader
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PackStore
@@ -71,13 +72,14 @@ class Replica:
         is_alone: Callable[[], bool] = lambda: False,
         is_preferred: Callable[[str], bool] = lambda name: True,
         address: str = "local",
+        upload_notes: UploadNoteWriter | None = None,
     ) -> None:
         """Make the parts, and start nothing.
 
         With no `compiled_checker`, every pack is checked in Python. `announced_version` gives a log's
         version with no I/O, where this process alone has the log. `is_alone` says whether the installation
         has no other replica at the moment, and `is_preferred` whether a repository's landings come here.
-        `address` names this replica in the leases of webhooks.
+        `address` names this replica in the leases of webhooks. With no `upload_notes`, none are kept.
         """
         limits = runtime.limits
         blobs = store.blobs
@@ -144,7 +146,7 @@ class Replica:
         )
 
         # land/
-        resources = LandingResources(self.pipeline, blobs, cache, git, runtime, replay)
+        resources = LandingResources(self.pipeline, blobs, cache, git, runtime, replay, upload_notes)
         self.merge_queues = MergeQueues(self.registry, refcas, resources, is_preferred)
         explainer = ConflictExplainer(self.snapshots.log_history, resources)
         self.queues = LandingQueues(self.registry, self.merge_queues, explainer, resources)
@@ -168,7 +170,14 @@ class Replica:
             runtime,
         )
         new_fork = partial(
-            Fork, refcas=refcas, store=store, cache=cache, git=git, helpers=helpers, runtime=runtime
+            Fork,
+            refcas=refcas,
+            store=store,
+            cache=cache,
+            git=git,
+            helpers=helpers,
+            upload_notes=upload_notes,
+            runtime=runtime,
         )
         self.git_api = GitHandler(self.registry, self.admission, self.haves, pushes, fetches)
         self.repositories_api = RepositoriesService(self.registry, new_fork, refcas, runtime)

@@ -7,6 +7,7 @@ from ravenna.compaction import commands
 from ravenna.compaction.repository import MaintainedRepository
 from ravenna.git.lfs import Pointer
 from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.lfs.upload_notes import UploadNoteWriter, noted_uploads
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
@@ -92,7 +93,10 @@ class ErasingWorld(World):
             yield CONTENTS[pointer]
 
         async def send(node):
-            objects = LfsObjects(ID, node.tools.blobs, node.tools.runtime)
+            tools = node.tools
+            objects = LfsObjects(
+                ID, tools.blobs, tools.runtime, UploadNoteWriter(tools.refcas, tools.runtime)
+            )
             if not asks_first or await objects.claim(pointer.oid) is None:
                 await objects.put(pointer, chunks())
             return True
@@ -101,6 +105,16 @@ class ErasingWorld(World):
             until = began + GRACE_SECONDS - 0.01
             self.promised_until[pointer] = max(self.promised_until[pointer], until)
             self.observe("nothing", [""], None)  # to check the new promise at once
+
+    async def look_for_losses(self):
+        """Check that no race of uploads and erasures passes for a lost object."""
+
+        async def look(node):
+            tools = node.tools
+            noted = await noted_uploads(tools.refcas.scan_keys, ID)
+            return await LfsObjects(ID, tools.blobs, tools.runtime).lost(noted)
+
+        require(not await self.on("operator", look), "an LFS object is reported as lost")
 
     async def push(self):
         """Move a ref to one of the fixed commits, or delete it."""
@@ -121,6 +135,7 @@ class ErasingWorld(World):
         """Run the actors under faults, and then see that all deleted data is erased."""
         await self.set_up()
         actors = [(self.push, 0.5), (self.upload, 2), (self.upload, 2), (self.operate, 1), (self.crash, 8)]
+        actors.append((self.look_for_losses, 2))
         await asyncio.gather(*(self.repeat(*actor) for actor in actors))
 
         # Once every object has been named and every ref deleted, the compactors alone must erase it all.

@@ -14,12 +14,12 @@ from tests.simulation.world import simulate
 
 # As in test_simulation.py: a function, the edits that remove its rule, and a seed that has caught that.
 RULES = {
-    "agreed-time": (MaintainedRepository.agreed_time_ms, {"min(times_ms)": "max(times_ms)"}, 18),
-    "note-use": (LfsObjects.claim, {"not await self.records.note_use(oid, record)": "False"}, 8),
+    "agreed-time": (MaintainedRepository.agreed_time_ms, {"min(times_ms)": "max(times_ms)"}, 21),
+    "note-use": (LfsObjects.claim, {"not await self._note_use(oid, record)": "False"}, 8),
     "second-search": (
         lfs._erase_unless_named,
         {"pb.Empty()))\n            await pointers.catch_up()": "pb.Empty()))"},
-        18,
+        50,
     ),
 }
 

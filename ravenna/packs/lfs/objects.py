@@ -9,7 +9,7 @@ erasure, and says how the records keep it from harming a user.
 import asyncio
 import hashlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
@@ -27,7 +27,8 @@ from ravenna.packs.checksums import (
     checked_part,
     checksums_of,
 )
-from ravenna.packs.lfs.records import LfsRecords
+from ravenna.packs.lfs.records import LfsRecord, LfsRecords
+from ravenna.packs.lfs.upload_notes import UploadNoteWriter
 from ravenna.refcas.archive import repository_prefix
 from ravenna.runtime import Runtime
 from ravenna.units import MIB
@@ -48,9 +49,20 @@ class LfsBlob(NamedTuple):
 
 
 class LfsObjects:
-    """Stores and reads the LFS objects of one repository. An oid here is a SHA-256 in hex."""
+    """Stores and reads the LFS objects of one repository. An oid here is a SHA-256 in hex.
 
-    def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
+    Whoever calls `put` or `claim` gives the node's `upload_notes`, if it keeps any.
+    """
+
+    def __init__(
+        self,
+        repository_id: str,
+        blobs: BlobStore,
+        runtime: Runtime,
+        upload_notes: UploadNoteWriter | None = None,
+    ) -> None:
+        self._repository_id = repository_id
+        self._upload_notes = upload_notes
         self._prefix = f"{repository_prefix(repository_id)}/{LFS}"
         self.checksums = StoredChecksums(repository_id, LFS_FILES, blobs, runtime)
         self.records = LfsRecords(repository_id, blobs, runtime)
@@ -74,22 +86,23 @@ class LfsObjects:
         # An upload may have stored the blob, and died before it wrote the record.
         return await self._blobs.size(self._key(oid, record.generation)) is None
 
-    async def is_lost(self, oid: str) -> bool:
-        """Whether its record says that it is in use, and its blob is missing."""
+    async def is_lost(self, oid: str, noted_generation: int | None = None) -> bool:
+        """Whether its blob is missing, though its record or a note of its upload says that it is in use."""
         record = await self.records.get(oid)
-        if record.condemned or not record.used_ms:
+        is_noted = noted_generation is not None and noted_generation >= record.generation
+        if record.condemned or not (record.used_ms or is_noted):
             return False
         if await self._blobs.size(self._key(oid, record.generation)) is not None:
             return False
         return await self.records.get(oid) == record  # Otherwise it has just been erased.
 
-    async def lost(self) -> set[str]:
-        """Return the objects that are lost. Only the records that have no blob are read."""
-        recorded = await self.records.oids()  # first, since a blob is stored before its record
-        if not recorded:
+    async def lost(self, noted: Mapping[str, int]) -> set[str]:
+        """Return the objects that are lost, given `noted_uploads`. Only those with no blob are looked up."""
+        expected = await self.records.oids() | noted.keys()  # first, since a blob is stored before both
+        if not expected:
             return set()
         stored = {blob.oid async for blob in self.blobs()}
-        return {oid for oid in sorted(recorded - stored) if await self.is_lost(oid)}
+        return {oid for oid in sorted(expected - stored) if await self.is_lost(oid, noted.get(oid))}
 
     async def claim(self, oid: str) -> int | None:
         """Start an object's retention anew, for a client that would otherwise upload it.
@@ -99,7 +112,7 @@ class LfsObjects:
         """
         record = await self.records.get(oid)
         size_bytes = await self._blobs.size(self._key(oid, record.generation))
-        if size_bytes is None or not await self.records.note_use(oid, record):
+        if size_bytes is None or not await self._note_use(oid, record):
             return None
         return size_bytes
 
@@ -181,7 +194,7 @@ class LfsObjects:
             if await self.claim(pointer.oid) != pointer.size_bytes:
                 raise
             return  # Not all of this upload has been checked, and the other one stores the checksums.
-        if not await self.records.note_use(pointer.oid, record):
+        if not await self._note_use(pointer.oid, record):
             await self._blobs.delete(key)
             raise Unavailable("an older copy of the object was erased during the upload; upload it again")
         if is_large:
@@ -235,6 +248,13 @@ class LfsObjects:
         async with aclosing(self.read(pointer)) as pieces:
             async for _ in pieces:
                 pass
+
+    async def _note_use(self, oid: str, record: LfsRecord) -> bool:
+        """Record the use of an object whose blob is stored. False if that generation has been erased."""
+        # The note comes first, so a record that shows a use needs no other.
+        if self._upload_notes and not record.used_ms:
+            await self._upload_notes.note(self._repository_id, oid, record.generation)
+        return await self.records.note_use(oid, record)
 
     def _as_large_file(self, pointer: Pointer) -> LargeFile:
         async def compute() -> BlockChecksums:

@@ -6,6 +6,7 @@ thus be ahead of them, and where the two differ about a repository, that reposit
 
 from collections.abc import Mapping, Sequence
 
+from ravenna.packs.lfs import upload_notes
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas import catalog, installation, queue_markers
@@ -13,7 +14,15 @@ from ravenna.refcas.names import FORMER
 
 _HOOKS = "hooks/"
 # These keys are about the running installation, or follow from the repositories.
-_NOT_COPIED = (installation.KEY, "nodes/", "visits/", "queues/", "deleted/", catalog.NAMES)
+_NOT_COPIED = (
+    installation.KEY,
+    "nodes/",
+    "visits/",
+    "queues/",
+    "deleted/",
+    catalog.NAMES,
+    upload_notes.PREFIX,
+)
 
 
 def is_copied(key: str) -> bool:

@@ -16,6 +16,7 @@ from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable, disk_errors
 from ravenna.packs.lfs.objects import LFS, LfsObjects
 from ravenna.packs.lfs.records import LFS_ORPHANS, LFS_RECORDS, LfsRecords
+from ravenna.packs.lfs.upload_notes import noted_uploads
 from ravenna.packs.store.stored import (
     PACKS,
     PARTS,
@@ -150,7 +151,9 @@ class RepositoryCopier:
         recorded_oids = {path.rpartition("/")[2] for path in _under(self._in_source, LFS_RECORDS)}
         absent_oids = recorded_oids - lfs_objects.keys()
         objects = LfsObjects(self._id, self._resources.source, self._runtime)
-        self.lost_lfs_oids = {oid for oid in sorted(absent_oids) if await objects.is_lost(oid)}
+        noted = await noted_uploads(self._resources.refcas.scan_keys, self._id)
+        unseen_oids = sorted(absent_oids | (noted.keys() - lfs_objects.keys()))
+        self.lost_lfs_oids = {oid for oid in unseen_oids if await objects.is_lost(oid, noted.get(oid))}
         generations = dict.fromkeys(absent_oids, 1)  # These have been erased, or are lost.
         generations |= {oid: _lfs_name(path)[1] for oid, path in lfs_objects.items()}
         return pb.BackupRepository(

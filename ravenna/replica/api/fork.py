@@ -24,6 +24,7 @@ from ravenna.packs.checksums import GIT_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.lfs.search import find_mentions
+from ravenna.packs.lfs.upload_notes import UploadNoteWriter
 from ravenna.packs.read.local import LocalPack
 from ravenna.packs.repack.pruning import Pruned, prune
 from ravenna.packs.store.checked import guarded
@@ -72,6 +73,7 @@ class Fork:
         cache: PackCache,
         git: Git,
         helpers: Helpers,
+        upload_notes: UploadNoteWriter | None,
         runtime: Runtime,
     ) -> None:
         self.id = runtime.new_id()  # of the new repository
@@ -86,6 +88,7 @@ class Fork:
         self._cache = cache
         self._git = git
         self._helpers = helpers
+        self._upload_notes = upload_notes
         self._runtime = runtime
         self._copied_packs: list[pb.Pack] = []
 
@@ -265,7 +268,7 @@ class Fork:
         await for_each(reached.among(oids), copy, _COPIES_AT_ONCE)
 
     def _lfs_of(self, repository_id: str) -> LfsObjects:
-        return LfsObjects(repository_id, self._store.blobs, self._runtime)
+        return LfsObjects(repository_id, self._store.blobs, self._runtime, self._upload_notes)
 
     async def _delete_copies(self) -> None:
         """Delete all that has been copied. Call it only if no attempt has been made to create the log."""

@@ -20,6 +20,7 @@ from ravenna.git.process import Git
 from ravenna.git.receive import KEEP_IDS, SQUASH
 from ravenna.limits import Limits
 from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.lfs.upload_notes import UploadNoteWriter
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.proto import records_pb2 as pb
@@ -58,10 +59,16 @@ class LandingResources(NamedTuple):
     git: Git
     runtime: Runtime
     replay_changes: ReplayChanges
+    upload_notes: UploadNoteWriter | None
 
     def git_runner(self, objects: ObjectGraph, repository: Repository) -> GitRunner:
         """Return what runs git on these objects, with a new allowance of time."""
         return GitRunner(objects, repository, self.cache, self.git, self.runtime)
+
+    def lfs_files(self, objects: ObjectGraph, repository: Repository, origin: pb.Origin) -> LfsFiles:
+        """Return what checks and stores the LFS objects of one landing or API commit."""
+        store = LfsObjects(repository.id, self.blobs, self.runtime, self.upload_notes)
+        return LfsFiles(objects, repository, origin.push_options, store, self.runtime)
 
 
 class Landing(NamedTuple):
@@ -175,10 +182,7 @@ class Lander:
 
     def lfs_files(self, origin: pb.Origin) -> LfsFiles:
         """Return what checks and stores one landing's LFS objects."""
-        resources = self._resources
-        return LfsFiles(
-            self.objects, self._repository, origin.push_options, resources.blobs, resources.runtime
-        )
+        return self._resources.lfs_files(self.objects, self._repository, origin)
 
     async def pack(self) -> bytes:
         """Build the pack of the created objects, and of the pushed ones that are not known to be stored.

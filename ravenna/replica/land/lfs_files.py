@@ -5,9 +5,7 @@ its attributes say `filter=lfs`. Elsewhere it is text, whatever it looks like.
 """
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from functools import cached_property
 
-from ravenna.blob import BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import LimitExceeded, show
 from ravenna.git import attributes, lfs
@@ -35,13 +33,13 @@ class LfsFiles:
         objects: ObjectGraph,
         repository: Repository,
         push_options: Sequence[bytes],
-        blobs: BlobStore,
+        store: LfsObjects,
         runtime: Runtime,
     ) -> None:
         self._objects = objects
         self._repository = repository
         self._push_options = push_options
-        self._blobs = blobs
+        self._store = store
         self._runtime = runtime
 
     async def check(self, old_tree: bytes, new_tree: bytes, changes: Sequence[ChangedFile]) -> None:
@@ -101,10 +99,6 @@ class LfsFiles:
         banned = banned_lfs_oids(header).intersection(pointer.oid for pointer in pointers)
         if banned:
             raise Refused(ban_reason(header.name, min(banned), lfs=True))
-
-    @cached_property
-    def _store(self) -> LfsObjects:
-        return LfsObjects(self._repository.id, self._blobs, self._runtime)
 
     async def _check_quota(self, added_bytes: int) -> None:
         """Refuse if the repository's quota has no room. The check of the commit's pack sees only packs."""

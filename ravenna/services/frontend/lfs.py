@@ -34,6 +34,7 @@ from ravenna.git.lfs import MEDIA_TYPE, OID, Pointer
 from ravenna.limits import Limits
 from ravenna.packs.checksums import ChecksumCache
 from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.lfs.upload_notes import UploadNoteWriter
 from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.refcas import names
@@ -141,6 +142,7 @@ class LfsHandler:
         refcas: RefCas,
         blobs: BlobStore,
         runtime: Runtime,
+        upload_notes: UploadNoteWriter | None = None,
     ) -> None:
         limits = runtime.limits
         self._limits = limits
@@ -150,6 +152,7 @@ class LfsHandler:
         self._refcas = refcas
         self._blobs = blobs
         self._runtime = runtime
+        self._upload_notes = upload_notes
         self._uploads = FairSemaphore(limits.lfs.lfs_uploads_max, limits.node.slot_wait_seconds, "uploads")
         self._downloads = FairSemaphore(
             limits.lfs.lfs_downloads_max, limits.node.slot_wait_seconds, "downloads"
@@ -178,7 +181,7 @@ class LfsHandler:
 
     def objects(self, repository_id: str) -> LfsObjects:
         """Return the store of one repository's LFS objects."""
-        return LfsObjects(repository_id, self._blobs, self._runtime)
+        return LfsObjects(repository_id, self._blobs, self._runtime, self._upload_notes)
 
     def read(self, repository_id: str, pointer: Pointer, wanted: range) -> AsyncGenerator[bytes, None]:
         """Stream some of an object's bytes, verified, once there is a slot. The caller checks rights."""

@@ -38,7 +38,6 @@ from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.membership import Membership
 from ravenna.services.cluster.placement import REFCAS, REPLICA
 from ravenna.services.cluster.refcas_router import RoutedRefCas
-from ravenna.services.node import live_copy
 from ravenna.services.node.backups import write_backup
 from ravenna.services.node.compactor_config import CompactorConfig, CounterIncrements
 from ravenna.services.node.heap import share_one_heap
@@ -183,8 +182,7 @@ async def _run_job(
             resources.runtime,
             report,
         )
-        copy = await resources.runtime.threads.run(live_copy.detect, Path(config.data), config.blob_url)
-        state, problems = await fsck.run(resources.scratch, may_be_torn=bool(copy))
+        state, problems = await fsck.run(resources.scratch)
         if not state:  # The repository does not load.
             return api.MaintenanceResult(problems=problems)
         return _result(state, state, problems)

@@ -9,7 +9,10 @@ the folder can be recognized, in two ways, since each fails for some folders tha
 Each start and each stop touches the lock file, so a copy that is put back later is not recognized either.
 
 A folder that is recognized in neither way is a copy. A snapshot of a volume is recognized, and is as sound as
-after a power cut. All of this blocks.
+after a power cut. But a copy that is put back over a killed server's folder may be recognized too, since that
+can look just like `chown -R`. So recognition only spares a folder the wait for its checks, and never a check.
+
+All of this blocks.
 """
 
 import fcntl
@@ -21,22 +24,29 @@ from pathlib import Path
 
 from ravenna.blob import folder_of
 from ravenna.layout import read_line
-from ravenna.recovery.completeness import LiveCopy
 from ravenna.services.node.data_folder import LOCK_FILE
 
 MARK_FILE = "running"
 _STOPPED_FILE = "stopped"
 
 _MARK = re.compile(r"(?P<file>\d+:\d+:\d+) (?P<lock>\d+)")
+_FOREIGN_MARK = "0:0:0 0\n"
 _FS_IOC_GETVERSION = 0x80087601  # from Linux's fs.h
 
 
-def detect(folder: Path, blob_url: str) -> LiveCopy | None:
-    """Return what is needed to check the folder, if it is such a copy and its blobs are files."""
-    blob_folder = folder_of(blob_url)
-    if blob_folder and _recognizes(folder / MARK_FILE) is False:
-        return LiveCopy(blob_folder, scratch=folder / "cache" / "check")
-    return None
+def is_copy(folder: Path, blob_url: str) -> bool:
+    """Whether the folder is known to be such a copy, and its blobs are files."""
+    return bool(folder_of(blob_url)) and _recognizes(folder / MARK_FILE) is False
+
+
+def may_be_copy(folder: Path) -> bool:
+    """Whether the folder has the mark of a running server, as it does after a crash too.
+
+    A failure to look for the mark must not pass for a clean stop, or for the operator's consent.
+    """
+    with suppress(OSError):
+        return MARK_FILE in os.listdir(folder)
+    return True
 
 
 def is_known(folder: Path) -> bool:
@@ -60,11 +70,10 @@ def clear_mark(folder: Path, is_damaged: bool = False) -> None:
             (folder / _STOPPED_FILE).unlink()
 
 
-def is_mark_removed(folder: Path) -> bool:
-    """Whether the mark is certainly gone. A failure to read it must not pass for the operator's consent."""
+def mark_as_copy(folder: Path) -> None:
+    """Give a folder a mark that no folder is recognized by."""
     with suppress(OSError):
-        return MARK_FILE not in os.listdir(folder)
-    return False
+        (folder / MARK_FILE).write_text(_FOREIGN_MARK)
 
 
 def _write_mark(path: Path) -> None:

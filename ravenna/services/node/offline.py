@@ -7,12 +7,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 from ravenna import layout
-from ravenna.blob import check_conditional_writes, open_store
+from ravenna.blob import check_conditional_writes, folder_of, open_store
 from ravenna.errors import FailedPrecondition
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
 from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.recovery.backup.restoring import holds_backup, restore_backup
+from ravenna.recovery.completeness import LiveCopy
 from ravenna.recovery.export import Export, ExportResult
 from ravenna.recovery.move import Move, MoveResult, Stores
 from ravenna.recovery.restore import RestoreResult, restore
@@ -70,11 +71,19 @@ async def run_restore(
             if folder and (etcd or folder != data.resolve()):
                 stack.enter_context(data_folder.locked(folder, holder="a server or a backup"))
             return await restore_backup(log, blobs, runtime, report, skip_damaged)
-        copy = None if etcd else await runtime.threads.run(live_copy.detect, data, blob_url)
+        copy = None if etcd else await runtime.threads.run(_as_live_copy, data, blob_url)
         done = await restore(log, blobs, runtime, report, skip_damaged, roll_back, copy)
         if copy and (skip_damaged or not done.problems):
             await runtime.threads.run(live_copy.clear_mark, data)
         return done
+
+
+def _as_live_copy(data: Path, blob_url: str) -> LiveCopy | None:
+    """Return what is needed to check a data folder, if it may be a running server's copy. This blocks."""
+    blob_folder = folder_of(blob_url)
+    if blob_folder and live_copy.may_be_copy(data):
+        return LiveCopy(blob_folder, scratch=data / "cache" / "check")
+    return None
 
 
 async def run_export(

@@ -18,10 +18,12 @@ from typing import Protocol
 from ravenna.access import Caller
 from ravenna.access.authenticator import Authenticator
 from ravenna.access.token_service import TokenService
-from ravenna.blob import BlobStore
+from ravenna.blob import BlobStore, folder_of
 from ravenna.errors import RavennaError
 from ravenna.git.process import Git
 from ravenna.packs.helper import Helpers
+from ravenna.packs.lfs.note_sweep import sweep_notes
+from ravenna.packs.lfs.upload_notes import UploadNoteWriter
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PackStore
 from ravenna.proto import api_pb2
@@ -137,6 +139,7 @@ class Roles:
             self._add_refcas()
         self._refcas = RoutedRefCas(self._membership, self._local_refcas, self._runtime)
         self._add_gate(admin_token)
+        self._add_upload_notes()
         cache_directory = await self._prepare_cache_directory()
         replica_methods = await self._add_replica(cache_directory)
         compactor_methods = self._add_compactor(cache_directory, compactor_config)
@@ -213,6 +216,17 @@ class Roles:
         self._every(limits.node.repository_idle_seconds, "drop_idle", self.gate.drop_idle)
         self._every(limits.fairness.usage_seconds, "usage", self.gate.usage.start_window)
 
+    def _add_upload_notes(self) -> None:
+        """Build the writer of the notes of LFS uploads, if the log and the blobs are both files."""
+        can_be_copied = not self._settings.etcd and folder_of(self._settings.blob_url)
+        self._upload_notes = UploadNoteWriter(self._refcas, self._runtime) if can_be_copied else None
+
+        async def sweep() -> None:  # on any stores, since a move takes the notes along
+            if self._is_leader():
+                await sweep_notes(self._refcas, self._environment.blobs, self._runtime)
+
+        self._every(self._limits.lfs.lfs_note_sweep_seconds, "sweep_upload_notes", sweep, at_once=False)
+
     def _add_refcas(self) -> None:
         limits = self._limits
         log_store = self._environment.log_store
@@ -267,6 +281,7 @@ class Roles:
             is_alone=lambda: len(self._membership.peers) == 1,
             is_preferred=self._takes_landings_of,
             address=self._address,
+            upload_notes=self._upload_notes,
         )
         self._replica = replica
         await replica.responses.open()
@@ -372,6 +387,7 @@ class Roles:
             self._refcas,
             self._environment.blobs,
             self._runtime,
+            self._upload_notes,
         )
         file_methods = router.forwarding(self._file_methods, REPLICA)
         backends = Backends(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ravenna.blob import BlobStore
 from ravenna.errors import DataLoss, RavennaError, error_for_user
-from ravenna.recovery.completeness import LiveCopy, Problem, find_problem
+from ravenna.recovery.completeness import Problem, find_problem
 from ravenna.refcas import catalog
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.sqlite import SqliteLog
@@ -49,9 +49,10 @@ class StartCheck:
         self._runtime = runtime
         self._data_folder = data_folder
         self._blob_url = blob_url
-        self._live_copy: LiveCopy | None = None  # until it is found whole, or the operator accepts it
+        self._is_copy = False  # until it is found whole, or the operator accepts it
         self._is_known_folder = False  # whether a server has run in this very folder before
-        self._log_damage = ""  # It is looked for only in such a copy.
+        self._may_be_copy = False  # after anything but a clean stop
+        self._log_damage = ""  # It is looked for only then.
         # These three are by the repository's id, since names may change meanwhile.
         self._names: dict[str, str] = {}  # of all that have been listed
         self._unchecked: set[str] = set()  # those whose check has failed
@@ -61,7 +62,7 @@ class StartCheck:
     def is_torn(self) -> bool:
         """Whether the server must report as not ready."""
         stops_clones = any(problem.stops_clones for problem in self._problems.values())
-        return bool(self._live_copy or self._log_damage or (self._data_folder and stops_clones))
+        return bool(self._is_copy or self._log_damage or (self._data_folder and stops_clones))
 
     @property
     def summary(self) -> str:
@@ -84,7 +85,7 @@ class StartCheck:
             for repository_id, problem in islice(self._problems.items(), _NAMES_SHOWN):
                 lines.append(f"    {self._names[repository_id]}: {problem.text}")
             lines.append(_ADVICE)
-            if self._live_copy and not any(problem.stops_clones for problem in self._problems.values()):
+            if self._is_copy and not any(problem.stops_clones for problem in self._problems.values()):
                 lines.append(_COPY_ADVICE)
             return "\n".join([*lines, "", ""])
         if self.summary:
@@ -95,8 +96,9 @@ class StartCheck:
         """Find out whether the data folder is a running server's copy. Call this first."""
         if self._data_folder:
             in_thread = self._runtime.threads.run
-            self._live_copy = await in_thread(live_copy.detect, self._data_folder, self._blob_url)
-            if self._live_copy:
+            self._may_be_copy = await in_thread(live_copy.may_be_copy, self._data_folder)
+            self._is_copy = await in_thread(live_copy.is_copy, self._data_folder, self._blob_url)
+            if self._is_copy:
                 log.warning("the data folder was copied while its server ran, and may be torn")
             else:
                 self._is_known_folder = await in_thread(live_copy.is_known, self._data_folder)
@@ -114,16 +116,17 @@ class StartCheck:
         self._has_outlasted_start = not self.has_seen_all.is_set()
 
     async def close(self) -> None:
-        """Mark the data folder as stopped, unless the next start must check it as a copy again."""
-        if self._data_folder and not self._live_copy:
-            is_settled = self._is_known_folder or (self.has_seen_all.is_set() and not self._unchecked)
-            may_be_damaged = bool(self._problems) or not is_settled
+        """Mark the data folder as stopped, unless the next start or a restore must still doubt it."""
+        is_checked = self.has_seen_all.is_set() and not self._unchecked
+        is_whole = is_checked and not (self._problems or self._log_damage)
+        if self._data_folder and (is_whole or not self._may_be_copy):
+            may_be_damaged = bool(self._problems) or not (is_checked or self._is_known_folder)
             await self._runtime.threads.run(live_copy.clear_mark, self._data_folder, may_be_damaged)
 
     async def run(self) -> None:
         """Run until every repository is found whole."""
         rest_seconds_min = self._runtime.limits.compactor.start_check_again_seconds
-        if await self._is_copied_log_damaged():  # Then its list of repositories cannot be trusted either.
+        if await self._is_log_damaged():  # Then its list of repositories cannot be trusted either.
             self.has_seen_all.set()
             self._may_start.set()
             return
@@ -147,12 +150,14 @@ class StartCheck:
             round_seconds = loop.time() - start_seconds
         self._names.clear()
 
-    async def _is_copied_log_damaged(self) -> bool:
-        """Check the log of a running server's copy, whose files may be from different moments."""
-        if self._live_copy and isinstance(self._log_store, SqliteLog):
+    async def _is_log_damaged(self) -> bool:
+        """Check a log that may be a running server's copy, whose files may be from different moments."""
+        if self._may_be_copy and isinstance(self._log_store, SqliteLog):
             self._log_damage = await self._log_store.find_damage()
-        if self._log_damage:
+        if self._log_damage and self._data_folder:
             log.error("the log in the data folder is damaged", extra={"cause": self._log_damage})
+            # So that a backup, which runs in another process, does not call it whole.
+            await self._runtime.threads.run(live_copy.mark_as_copy, self._data_folder)
         return bool(self._log_damage)
 
     def _pending(self) -> list[str]:
@@ -185,9 +190,7 @@ class StartCheck:
         try:
             problem = None
             if not (unless_deleted and await self._is_deleted(repository_id)):
-                problem = await find_problem(
-                    repository_id, self._log_store, self._blobs, self._runtime, self._live_copy
-                )
+                problem = await find_problem(repository_id, self._log_store, self._blobs, self._runtime)
         except Exception as error:
             if repository_id not in self._unchecked:
                 cause = error_for_user(error, "the check of a repository failed", repository=name)
@@ -221,10 +224,10 @@ class StartCheck:
 
     async def _settle_live_copy(self, has_seen_all: bool = True) -> None:
         """Stop treating the folder as a copy once it is whole, or the operator has removed its mark."""
-        if not (self._live_copy and self._data_folder):
+        if not (self._is_copy and self._data_folder):
             return
         in_thread = self._runtime.threads.run
         is_whole = has_seen_all and not self._pending()
-        if is_whole or await in_thread(live_copy.is_mark_removed, self._data_folder):
+        if is_whole or not await in_thread(live_copy.may_be_copy, self._data_folder):
             await in_thread(live_copy.set_mark, self._data_folder)
-            self._live_copy = None
+            self._is_copy = False

@@ -281,9 +281,9 @@ def readiness(server):
 @pytest.mark.parametrize(
     ("lacking", "cause", "is_file_at_tip"),
     [
-        (["lfs/*/*"], "1 LFS object(s) that were uploaded", True),
-        (["lfs/*/*", "lfs-records/*/*"], "'file.bin' points to LFS object", True),
-        (["lfs/*/*", "lfs-records/*/*"], "'file.bin' points to LFS object", False),
+        (["lfs/*/*"], "LFS object", True),
+        (["lfs/*/*", "lfs-records/*/*"], "LFS object", True),
+        (["lfs/*/*", "lfs-records/*/*"], "LFS object", False),
         ([f"log/{1:020d}"], "its history is not whole", True),
     ],
     ids=["LFS object", "LFS object and its record", "the same of an old commit", "old segment"],
@@ -324,6 +324,96 @@ def test_no_command_calls_a_live_copy_sound_that_lacks_history_or_lfs_objects(
     assert (failed.returncode, b"Restored" in failed.stdout) == (1, False)
     assert cause in failed.stdout.decode()
     assert f"{NAME} is restored, but" in run(*restore, "--skip-damaged").stdout.decode()
+
+
+def put_back(copy, folder):
+    """Do as `rsync -a --delete` does with a copy that only lacks files, and leave all else untouched."""
+    for path in sorted(folder.glob("blobs/**/*"), reverse=True):
+        if not (copy / path.relative_to(folder)).exists():
+            path.rmdir() if path.is_dir() else path.unlink()
+
+
+def upload_by_push(server, work):
+    work.use_lfs()
+    work.commit(b"large", "file.bin")
+    work.git("rm", "file.bin")  # So no search of the tips can find the loss.
+    work.commit(b"small", "other")
+    work.git("push", server.url(NAME), "main")
+    return NAME
+
+
+def upload_by_commit(server, work):
+    work.use_lfs()
+    work.git("push", server.url(NAME), "main")
+    server.client.commit(NAME, "main", "Add a file", put={"file.bin": b"large"})
+    return NAME
+
+
+def upload_by_fork(server, work):
+    upload_by_push(server, work)
+    server.client.fork_repository(NAME, "a/fork")
+    return "a/fork"
+
+
+@pytest.mark.parametrize("upload", [upload_by_push, upload_by_commit, upload_by_fork])
+def test_a_copy_that_missed_an_upload_is_not_sound_over_the_killed_servers_folder(
+    source, work, tmp_path, upload
+):
+    name = upload(source, work)
+    repository_id = source.client.get_repository(name).id
+    source.client.check(name)  # This archives its log.
+    copy = shutil.copytree(source.data, tmp_path / "copy", ignore=shutil.ignore_patterns("cache", ".*"))
+    for folder in "lfs", "lfs-records":
+        shutil.rmtree(copy / "blobs/repos" / repository_id / folder)
+    source.kill()
+    put_back(copy, source.data)
+
+    for _ in "after the crash", "after a clean stop":
+        source.start()
+        assert f"{name}: it lacks 1 LFS object(s) that were uploaded" in source.greeting
+        assert readiness(source) == (200, "1 repositories are not whole; the server's log names them")
+        assert source.cli("fsck", name, check=False).returncode == 1
+        assert source.cli("backup", tmp_path / "backup", check=False).returncode == 1
+        source.stop()
+
+    for path in source.data.glob("log.sqlite*"):
+        path.unlink()
+    failed = source.cli("restore", "--yes", check=False)
+    assert failed.returncode == 1
+    assert f"{name} is not whole" in failed.stdout.decode()
+    assert "'file.bin' points to LFS object" in failed.stdout.decode()
+
+
+@pytest.mark.parametrize("remedy", ["upload", "purge"])
+def test_an_upload_that_a_copy_missed_can_be_made_again_or_given_up(source, work, remedy):
+    work.use_lfs()
+    work.commit(b"large", "file.bin")
+    work.git("push", source.url(NAME), "main:old")
+    work.git("push", source.url(NAME), ":old")
+    source.kill()
+    [lost, record] = stored(source.data, "lfs*/*/*")
+    lost.unlink()
+    record.unlink()
+    source.start()
+    assert "WARNING: 1 repositories are not whole" in source.greeting
+
+    if remedy == "upload":
+        work.git("lfs", "push", "--all", source.url(NAME))
+    else:
+        source.cli("purge", NAME, f"sha256:{lost.name}", "--yes")
+    until(lambda: readiness(source) == (200, "ok"))
+    assert source.client.check(NAME).problems == []
+
+
+def test_a_pointer_whose_object_was_never_uploaded_holds_back_no_start(source, work, tmp_path, start_on):
+    work.use_lfs()
+    work.commit(b"large", "file.bin")
+    work.git("push", "--no-verify", source.url(NAME), "main")
+    assert not stored(source.data, "lfs/*/*")
+    source.kill()
+    shutil.copytree(source.data, tmp_path / "copy/data", ignore=shutil.ignore_patterns("cache"))
+    source.start()
+    assert readiness(source) == readiness(start_on(tmp_path / "copy")) == (200, "ok")
 
 
 def test_a_lost_lfs_object_of_an_old_commit_is_reported_until_it_is_given_up(source, work, tmp_path):

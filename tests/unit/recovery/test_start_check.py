@@ -157,7 +157,7 @@ def test_only_a_copy_of_a_killed_servers_folder_is_taken_for_one(tmp_path, event
     (folder / "lock").touch()
     live_copy.set_mark(folder)
     folder = event(folder)
-    assert bool(live_copy.detect(folder, (folder / "blobs").as_uri())) == is_copy
+    assert live_copy.is_copy(folder, (folder / "blobs").as_uri()) == is_copy
 
 
 @pytest.mark.parametrize("way", ["after a removal", "over a stopped server's folder"])
@@ -174,7 +174,7 @@ def test_a_copy_that_is_put_back_in_the_same_place_is_still_one(tmp_path, way):
         live_copy.clear_mark(folder)
         (folder / "stopped").unlink()
         shutil.copy2(copy / "running", folder)
-    assert live_copy.detect(folder, (folder / "blobs").as_uri())
+    assert live_copy.is_copy(folder, (folder / "blobs").as_uri())
 
 
 def marked_copy(tmp_path):
@@ -187,19 +187,27 @@ async def test_a_copy_can_be_accepted_before_every_repository_is_checked(tmp_pat
     site = await start(tmp_path)
     folder = marked_copy(tmp_path)
     check = await opened(site, folder)
-    with site.log.pause_once("before scan") as first_page:
+    with site.log.pause_once("before head") as first_repository:
         running = asyncio.create_task(check.run())
-        await first_page.reached()
+        await first_repository.reached()
         (folder / "running").unlink()
+    with site.log.pause_once("before scan") as its_notes:
+        await its_notes.reached()
     with site.log.pause_once("before scan") as next_page:
         await next_page.reached()
         assert (check.is_torn, check.summary) == (False, "the repositories are still being checked")
     await running
 
 
-async def test_a_copy_is_not_ready_if_the_files_of_its_log_are_from_different_moments(tmp_path):
+@pytest.mark.parametrize("is_recognized", [False, True], ids=["elsewhere", "over a killed server's folder"])
+async def test_a_copy_is_not_ready_if_the_files_of_its_log_are_from_different_moments(
+    tmp_path, is_recognized
+):
     site = await start(tmp_path)
     folder = marked_copy(tmp_path)
+    if is_recognized:
+        live_copy.set_mark(folder)
+    await (await opened(site, folder)).close()  # A stop before the check must not count as a clean one.
     path = tmp_path / "data" / "log.sqlite"
     with closing(ThreadPool(1, "log")) as thread:
 
@@ -246,4 +254,4 @@ async def test_a_mark_that_cannot_be_read_for_a_while_does_not_accept_a_copy(tmp
         running = asyncio.create_task(check.run())
         await check.has_seen_all.wait()
     running.cancel()
-    assert live_copy.detect(folder, (folder / "blobs").as_uri())
+    assert live_copy.is_copy(folder, (folder / "blobs").as_uri())

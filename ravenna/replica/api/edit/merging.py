@@ -25,7 +25,6 @@ from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import Snapshot
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files, check_checkout
 from ravenna.replica.land.lander import conflict_result
-from ravenna.replica.land.lfs_files import LfsFiles
 from ravenna.replica.land.result import (
     CONFLICT,
     FAST_FORWARD,
@@ -142,8 +141,7 @@ class MergeCall(ChangeCalls):
         tip_tree = await objects.tree_of(tip)
         changes = await changed_files(objects, tip_tree, edited.oid)
         await check_checkout(objects, changes)
-        push_options = writer.provenance.origin.push_options
-        lfs_files = LfsFiles(objects, repository, push_options, self._blobs, self._runtime)
+        lfs_files = self._resources.lfs_files(objects, repository, writer.provenance.origin)
         await lfs_files.store(edited.lfs_contents, edited.oid)
         await lfs_files.check(tip_tree, edited.oid, changes)
         if tip in bases and edited.oid == merged_tree:

@@ -43,7 +43,6 @@ from ravenna.replica.api.edit.staging import stage_edits
 from ravenna.replica.api.edit.tree_edits import Edit, parse_edits, parsing_weight
 from ravenna.replica.graph.snapshot import Snapshot
 from ravenna.replica.land.lander import Landing
-from ravenna.replica.land.lfs_files import LfsFiles
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
 from ravenna.replica.land.result import UNCHANGED, LandingResult
 from ravenna.replica.state.repository import Repository
@@ -136,8 +135,7 @@ class ChangesService(RevertCall, MergeCall):
                 pending = pending._replace(record_changes=partial(record, request.changes))
             return await self._land(writer, repository, parsed.branch, pending)
 
-        push_options = writer.provenance.origin.push_options
-        lfs_files = LfsFiles(snapshot.objects, repository, push_options, self._blobs, self._runtime)
+        lfs_files = self._resources.lfs_files(snapshot.objects, repository, writer.provenance.origin)
         result = await make_commit(snapshot.objects, tip, pending, parsed.committer, lfs_files)
         command = Command(parsed.branch, tip, result.commit)
         if result.outcome != UNCHANGED:
