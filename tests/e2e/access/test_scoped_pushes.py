@@ -190,8 +190,8 @@ def test_the_capabilities_for_a_fetch_are_the_same_however_they_are_answered(ser
     def status_for(token, version=2):
         path = f"/{name}.git/info/refs?service=git-upload-pack"
         headers = {**bearer(token), "Git-Protocol": f"version={version}", "X-Request-Id": "mine"}
+        kept_open = server.request("GET", path, None, headers)  # first, so that no other refreshes a cache
         by_task = server.request("GET", path, None, {**headers, "Connection": "close"})
-        kept_open = server.request("GET", path, None, headers)
         assert (kept_open.status, kept_open.body) == (by_task.status, by_task.body)
         return by_task.status
 
@@ -199,6 +199,11 @@ def test_the_capabilities_for_a_fetch_are_the_same_however_they_are_answered(ser
     stranger = server.new_token(f"{name}-other")
     assert [status_for(reader), status_for(reader, version=0)] == [200, 200]
     assert [status_for(stranger), status_for("")] == [404, 401]
+
+    revoked = server.new_token(name, write=False)
+    assert status_for(revoked) == 200
+    server.client.revoke_tokens(revoked)
+    assert status_for(revoked) == 401
 
     # The next repository of that name is not the token's.
     server.cli("repo", "delete", name, "--yes")
