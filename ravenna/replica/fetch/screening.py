@@ -30,6 +30,7 @@ _SPARSE = b"sparse:oid="
 _MAY_BE_REVISION = re.compile(rb"-g[0-9a-fA-F]{4,}$|[\^~{\0]")
 _COMBINE = b"combine:"
 _COMBINED_DEPTH_MAX = 8
+_SPARSE_FILTERS_MAX = 16  # Each costs a search for its object.
 
 
 class _NamedObject(NamedTuple):
@@ -184,6 +185,10 @@ def _sparse_revisions(request: bytes) -> set[bytes]:
             for simple in _simple_filters(spec, _COMBINED_DEPTH_MAX):
                 if simple.startswith(_SPARSE):
                     revisions.add(simple.removeprefix(_SPARSE))
+            if len(revisions) > _SPARSE_FILTERS_MAX:
+                raise InvalidArgument(
+                    f"the request has over the limit of {_SPARSE_FILTERS_MAX} sparse filters"
+                )
     return revisions
 
 

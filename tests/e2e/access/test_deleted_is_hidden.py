@@ -96,6 +96,12 @@ def test_a_sparse_filter_cannot_read_a_hidden_file(public):
     assert b"PACK" in upload_pack(public, 2, [public.tip], "filter sparse:oid=main:file")[1]
 
 
+def test_a_request_with_very_many_sparse_filters_is_refused(public):
+    specs = [f"sparse:oid={public.tip}:{number}" for number in range(17)]
+    for lines in [f"filter {spec}" for spec in specs], [f"filter combine:{'+'.join(specs)}"]:
+        assert b"over the limit of 16 sparse filters" in upload_pack(public, 2, [public.tip], *lines)[1]
+
+
 @pytest.mark.parametrize("protocol", ["0", "2"])
 def test_stock_git_clones_with_no_token_and_fetches_a_retained_tip_with_one(public, protocol, tmp_path):
     setting = f"protocol.version={protocol}"
