@@ -31,6 +31,8 @@ class RefCasLimits:
     lookback_versions_max: int = 1_000_000
     # Between two rounds of copying the logs' tails to the blob store.
     archive_interval_seconds: float = 15.0
+    # How often SQLite's write-ahead log is emptied, and with it the last copies of trimmed records.
+    empty_wal_seconds: float = 3600.0
     # The records that are read or archived as one segment. The rest go in the next.
     segment_bytes_max: int = 8 * MIB
     # A checkpoint is written after this many segments, or once the records since the last one are larger than

@@ -161,6 +161,10 @@ class SqliteLog:
         bounds = (max(prefix, after), end, after, limit)
         return await self._run(lambda: self._db.execute(query, bounds).fetchall())
 
+    async def empty_wal(self) -> None:
+        """Empty the write-ahead log, where a trimmed record otherwise stays until it is overwritten."""
+        await self._run(lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone())
+
     async def find_damage(self) -> str:
         """Read the whole file, and return the first fault in its structure, or "". Other calls wait."""
 

@@ -251,6 +251,8 @@ class Roles:
         self._every(limits.refcas.archive_interval_seconds, "compact_etcd", compact_etcd)
         self._every(limits.refcas.archive_interval_seconds, "census", advance_census, at_once=False)
         self._every(limits.node.repository_idle_seconds, "drop_idle", refcas.drop_idle)
+        if isinstance(log_store, SqliteLog):
+            self._every(limits.refcas.empty_wal_seconds, "empty_wal", log_store.empty_wal, at_once=False)
 
     async def _add_replica(self, cache_directory: Path) -> dict[str, Method]:
         """Build the replica, if this node has one. Returns the methods of the API that replicas serve."""

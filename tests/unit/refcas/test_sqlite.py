@@ -45,3 +45,16 @@ async def test_a_long_read_lets_a_trim_in_between_its_pages_and_leaves_no_gap(tm
     records, _ = await asyncio.gather(log.read("a", 0, 8 * MIB), log.trim("a", Head(10), through, b""))
     assert [record[0] for record in records] == list(range(first_read, 11))
     await log.close()
+
+
+async def test_no_file_keeps_a_trimmed_record_once_the_wal_is_emptied(tmp_path):
+    log = SqliteLog(tmp_path / "log", InlineThreads())
+    await log.open()
+    for version in range(1, 51):
+        await log.append("a", version - 1, version, b"secret" * 1000)
+        if version == 25:  # The first half is then in the main file.
+            await log.empty_wal()
+    assert await log.trim("a", Head(50), 50, b"")
+    await log.empty_wal()
+    assert [path.name for path in tmp_path.iterdir() if b"secret" in path.read_bytes()] == []
+    await log.close()
