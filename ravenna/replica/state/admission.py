@@ -20,7 +20,6 @@ less often than the average (`TokenRates`).
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 
@@ -72,7 +71,8 @@ class TokenRates:
     def __init__(self) -> None:
         self._current: dict[str, int] = {}
         self._previous: dict[str, int] = {}
-        self._preludes: Counter[str] = Counter()  # in the current window
+        self._current_preludes: dict[str, int] = {}
+        self._previous_preludes: dict[str, int] = {}
         self._rare_requests_max = 0  # in one window
         self._window_ends_seconds = 0.0
 
@@ -83,7 +83,8 @@ class TokenRates:
         is_adjacent = now_seconds < self._window_ends_seconds + _RATE_WINDOW_SECONDS
         self._previous = self._current if is_adjacent else {}
         self._current = {}
-        self._preludes.clear()
+        self._previous_preludes = self._current_preludes if is_adjacent else {}
+        self._current_preludes = {}
         requests = sum(self._previous.values())
         tokens = max(len(self._previous), 1)
         self._rare_requests_max = requests // (_RARE_FACTOR * tokens)
@@ -97,8 +98,9 @@ class TokenRates:
         """
         count = self._current.get(token, 0) + 1
         if is_prelude:
-            self._preludes[token] += 1
-            count = max(count, self._preludes[token])
+            preludes = self._current_preludes.get(token, 0) + 1
+            self._current_preludes[token] = preludes
+            count = max(count, preludes, self._previous_preludes.get(token, 0))
         else:
             self._current[token] = count
         return count <= self._rare_requests_max and self._previous.get(token, 0) <= self._rare_requests_max

@@ -168,6 +168,18 @@ def test_the_advertisement_before_a_push_does_not_make_its_token_seem_busier():
     assert [rates.count("only asks", is_prelude=True) for _ in range(6)] == [True] * 4 + [False] * 2
 
 
+def test_a_token_that_only_asks_is_rare_again_only_after_a_quiet_window():
+    rates = fleet_rates()
+    verdicts = []
+    for window, preludes in enumerate([50, 50, 1, 1]):
+        first, *_ = [rates.count("only asks", is_prelude=True) for _ in range(preludes)]
+        verdicts.append(first)
+        for token in [f"agent {n}" for n in range(50)] * 20:
+            rates.count(token)
+        rates.advance(12.0 + window)
+    assert verdicts == [True, False, False, True]
+
+
 def test_no_token_is_rare_after_a_quiet_time():
     rates = fleet_rates()
     rates.advance(60.0)
