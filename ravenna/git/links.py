@@ -9,6 +9,7 @@ A tree is a run of entries with nothing between them. The part of an entry befor
 
 import re
 from binascii import unhexlify
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ravenna.git.hashes import ObjectFormat
@@ -67,6 +68,19 @@ def tree_links(data: bytes, format: ObjectFormat) -> dict[bytes, bytes]:
     if _MAYBE_SUBMODULE.search(data):
         return {head: oid for head, oid in links.items() if not _SUBMODULE.match(head)}
     return links
+
+
+def tree_slices(tree: bytes, slice_bytes: int, format: ObjectFormat) -> Iterator[bytes]:
+    """Cut a tree between its entries, into pieces of about this size.
+
+    One call of `tree_links` holds up every other thread, however long it takes.
+    """
+    start = 0
+    while len(tree) - start > slice_bytes:
+        end = _next_boundary(tree, start, start + slice_bytes, format)
+        yield tree[start:end]
+        start = end
+    yield tree[start:]
 
 
 def differing_links(

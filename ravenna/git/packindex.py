@@ -43,7 +43,7 @@ _LARGE_OFFSET_BYTES = 8
 _BUCKETS = 256  # of a section
 _SECTION_ROW_BYTES = 8 + 4 + 1  # besides the oid: an offset, a CRC and a kinds byte
 _SCANNED_BYTES_MAX = 2048  # A larger bucket is bisected.
-_SCANNED_ROWS_PER_SEARCH = 16  # Reading this many rows costs about as much as searching for one.
+SCANNED_ROWS_PER_SEARCH = 16  # Reading this many rows costs about as much as searching for one.
 
 
 def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> tuple[bytes, bytes]:
@@ -245,7 +245,7 @@ class PackIndex:
 
     def positions(self, oids: set[bytes]) -> Iterator[tuple[bytes, int]]:
         """Each of the oids that is in the pack, with its position. The cost follows the smaller set."""
-        if self.count < _SCANNED_ROWS_PER_SEARCH * len(oids):
+        if self.count < SCANNED_ROWS_PER_SEARCH * len(oids):
             for row, oid in enumerate(self.oids()):
                 if oid in oids:
                     yield oid, row

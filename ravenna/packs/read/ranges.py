@@ -9,7 +9,7 @@ downloaded. A replica thus never pays over twice what it would have with foresig
 
 import asyncio
 import zlib
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Hashable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -125,7 +125,7 @@ class RangeReader:
         self._slots = FairSemaphore(
             limits.objects.range_reads_max, limits.node.slot_wait_seconds, "reads of the blob store"
         )
-        self._loading: dict[tuple[int, int], asyncio.Task[bytes]] = {}  # by the key of the first block
+        self._loading: dict[Hashable, asyncio.Task[bytes]] = {}  # by the key of the first block
 
     def clear_memory(self) -> None:
         """Drop every block, entry and content that is in memory."""
@@ -165,7 +165,10 @@ class RangeReader:
         async def load() -> bytes:
             return self._keep_blocks(pack_key, number, await self._read_uncached(listed, start, length))
 
-        # Readers of one block share a request, which goes on if one of them is cancelled.
+        return await self._load_once(key, load)
+
+    async def _load_once(self, key: Hashable, load: Callable[[], Coroutine[Any, Any, bytes]]) -> bytes:
+        """Have the readers of one block share a request, which goes on if one of them is cancelled."""
         task = self._loading.get(key)
         if not task:
             task = self.runtime.tasks.spawn_shared(load())
@@ -189,18 +192,25 @@ class RangeReader:
         if start >= listed.pack.pack_bytes:
             return b""
         crcs = listed.block_crcs
-        if crcs or not listed.has_blocks_from_disk:
+        if crcs:
             block = await self.block(listed, number)
-            if not (crcs or listed.has_blocks_from_disk):  # It has never been on this disk.
+            if zlib.crc32(block) != crcs[number]:
+                raise BadEntry("its block fails its checksum")
+            self._checked_blocks.put(key, block, len(block))
+            return block
+        if not listed.has_blocks_from_disk:
+            block = await self.block(listed, number)
+            if not listed.has_blocks_from_disk:  # That very read may have been the first from the disk.
                 return block
-        if not (crcs and block):
-            self.blob_store_reads += 1
+
+        async def load() -> bytes:
             length = min(BLOCK_BYTES + _OVERLAP_BYTES, listed.pack.pack_bytes - start)
+            self._spend(listed, length + self.runtime.limits.objects.range_request_bytes)
             block = await self._get_range(listed, start, length)
-        elif zlib.crc32(block) != crcs[number]:
-            raise BadEntry("its block fails its checksum")
-        self._checked_blocks.put(key, block, len(block))
-        return block
+            self._checked_blocks.put(key, block, len(block))
+            return block
+
+        return await self._load_once(key, load)
 
     async def _note_crcs_if_on_disk(self, listed: ListedPack) -> None:
         """Start to note the checksums of a cached pack's blocks, and wait for that if the pack is small."""
@@ -273,16 +283,20 @@ class RangeReader:
     async def _read_uncached(self, listed: ListedPack, start: int, length: int) -> bytes:
         """Read a range that the disk cache lacks, and download the pack once its ranges have cost as much."""
         cost_bytes = length + self.runtime.limits.objects.range_request_bytes
+        if listed.pack.pack_bytes <= cost_bytes and self._fits_cache(listed):  # All of it costs no more.
+            await self._download(listed)
+            data = await self._read_cached(listed, start, length)
+            if data:
+                return data
+        else:
+            self._spend(listed, cost_bytes)
+        return await self._get_range(listed, start, length)
+
+    def _spend(self, listed: ListedPack, cost_bytes: int) -> None:
+        """Count the cost of a range, and start to download the pack if its ranges have cost as much."""
         listed.spent_bytes += cost_bytes
         if listed.spent_bytes >= listed.pack.pack_bytes and self._fits_cache(listed):
-            if listed.pack.pack_bytes <= cost_bytes:  # All of it costs no more than this one range.
-                await self._download(listed)
-                data = await self._read_cached(listed, start, length)
-                if data:
-                    return data
-            else:
-                self._download_in_background(listed)
-        return await self._get_range(listed, start, length)
+            self._download_in_background(listed)
 
     def _download_in_background(self, listed: ListedPack) -> None:
         """Start to download a pack. Reads by range go on meanwhile, so no reader waits for all of it."""

@@ -26,8 +26,8 @@ from ravenna.git import entries
 from ravenna.git.block_checksums import BLOCK_BYTES, BlockChecksums
 from ravenna.git.entries import BadEntry
 from ravenna.git.hashes import TREE, ObjectFormat
-from ravenna.git.links import tree_links
-from ravenna.git.packindex import PackIndex
+from ravenna.git.links import tree_links, tree_slices
+from ravenna.git.packindex import SCANNED_ROWS_PER_SEARCH, PackIndex
 from ravenna.git.trees import DIRECTORY
 from ravenna.packs.read.local import INDEX, PACK, mapped
 from ravenna.packs.store.rot import FileChecksum, read_checksums
@@ -43,8 +43,8 @@ _START_BYTES = KIB  # It holds an entry's header, and as much of a delta as give
 _PACK_BYTES_PER_TRACE_BYTE = 100
 _PACK_BYTES_PER_TREE_BYTE = 50
 _PACK_BYTES_PER_LOOKUP = 10 * KIB  # of one oid in one index
-_SCANNED_ROWS_PER_LOOKUP = 16  # A small index is scanned instead.
 _HELD_BYTES_MAX = 32 * MIB  # of a trace, and of trees, whatever the size of the packs
+_PARSED_BYTES = MIB  # of a tree, at one go
 
 # Both are by the path of their pack.
 Offsets = dict[str, set[int]]
@@ -197,9 +197,13 @@ class _Reads:
         for path, its_headers in headers.items():
             with _opened(path, self._format) as pack:
                 for tree in self._trees(pack, its_headers):
-                    links = tree_links(tree, self._format)
-                    oids.update(oid for head, oid in links.items() if not head.startswith(DIRECTORY))
+                    oids.update(self._files_in(tree))
         return self._find(oids)
+
+    def _files_in(self, tree: bytes) -> Iterator[bytes]:
+        for piece in tree_slices(tree, _PARSED_BYTES, self._format):
+            links = tree_links(piece, self._format)
+            yield from (oid for head, oid in links.items() if not head.startswith(DIRECTORY))
 
     def _trees(self, pack: _Pack, headers: Mapping[int, _Header]) -> Iterator[bytes]:
         deltas_by_base: dict[int | None, list[int]] = {}
@@ -229,7 +233,8 @@ class _Reads:
         for path in self._pack_paths if oids else ():
             with mapped(_index_path(path)) as data:
                 index = PackIndex(data, self._format)
-                self._lookups_left -= min(len(oids), index.count // _SCANNED_ROWS_PER_LOOKUP)
+                # A small index is scanned instead.
+                self._lookups_left -= min(len(oids), index.count // SCANNED_ROWS_PER_SEARCH)
                 if self._lookups_left < 0:
                     raise Inconclusive
                 offsets = {index.offset(position) for _, position in index.positions(oids)}

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ravenna.git import packindex
 from ravenna.git.hashes import BLOB, SHA1
-from ravenna.git.links import tree_links, without_shared_ends
+from ravenna.git.links import tree_links, tree_slices, without_shared_ends
 from ravenna.replica.fetch.covered import CoveredObjects
 from tests.support.trees import HEADS, OIDS, TREES, encode
 
@@ -16,6 +16,16 @@ def test_two_trees_differ_in_the_same_entries_without_their_shared_ends(old, cha
     whole = [tree_links(encode(tree), SHA1).items() for tree in (old, new)]
     cut = [tree_links(part, SHA1).items() for part in without_shared_ends(encode(old), encode(new), SHA1)]
     assert (cut[0] - cut[1], cut[1] - cut[0]) == (whole[0] - whole[1], whole[1] - whole[0])
+
+
+@given(TREES, st.integers(1, 200))
+def test_a_tree_is_sliced_between_its_entries(tree, slice_bytes):
+    pieces = list(tree_slices(encode(tree), slice_bytes, SHA1))
+    assert b"".join(pieces) == encode(tree)
+    links = {head: oid for piece in pieces for head, oid in tree_links(piece, SHA1).items()}
+    assert links == tree_links(encode(tree), SHA1)
+    longest_entry = max((len(head) + 21 for head in tree), default=0)
+    assert max(map(len, pieces)) <= slice_bytes + longest_entry
 
 
 def test_one_changed_entry_is_all_that_is_left_of_two_trees():

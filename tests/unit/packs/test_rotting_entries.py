@@ -15,6 +15,7 @@ from ravenna.git.packindex import PackIndex
 from ravenna.git.process import GitProcess, run_git
 from ravenna.limits import Limits
 from ravenna.packs.read.local import INDEX, PACK, PackSet
+from ravenna.packs.read.reader import ObjectReader
 from ravenna.packs.repack.salvage import salvage
 from ravenna.packs.store import rot
 from ravenna.packs.store.rot import CacheDamaged
@@ -28,10 +29,11 @@ from ravenna.replica.graph.git_queries import GitQueries
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.land.git_runner import GitRunner
+from ravenna.replica.write.base_finder import BaseFinder
 from tests.support import packs
 from tests.support.garbage import MAIN
 from tests.support.large_file import flip
-from tests.support.memory import InlineThreads
+from tests.support.memory import InlineThreads, settled
 from tests.support.packs import blob, commit, tree
 from tests.support.server import run
 from tests.support.site import CALLER, NAME, Site
@@ -224,6 +226,43 @@ async def test_a_row_of_small_visits_lets_the_event_loop_turn(site):
     asyncio.get_running_loop().call_soon(turns.append, "turn")
     await objects.visit({A.oid}, 100, lambda *_: turns.append("visit"))
     assert turns == ["visit", "turn"]
+
+
+async def test_sizes_from_an_evicted_pack_cost_one_request_a_block_and_bring_it_back(tmp_path, monkeypatch):
+    rng = random.Random(5)
+    files = [blob(rng.randbytes(2000)) for _ in range(640)]
+    root = tree(*[(FILE, b"%04d" % number, file) for number, file in enumerate(files)])
+    tip = commit(root)
+    site = await start_site(tmp_path, tip, tip, root, *files)
+    ranges = site.repository.locator.ranges
+    [listed] = site.repository.locator.packs()
+    reader = ObjectGraph(site.repository, site.runtime).reader
+    await ranges.block(listed, 0)
+    site.path.unlink()
+
+    starts = []
+    get_range = ranges._get_range
+
+    async def get_slowly(listed, start, length):
+        starts.append(start)
+        await settled()
+        return await get_range(listed, start, length)
+
+    monkeypatch.setattr(ranges, "_get_range", get_slowly)
+    await reader.for_each([file.oid for file in files], reader.size)
+    await site.runtime.tasks.wait()
+    assert 1 < len(starts) == len(set(starts))
+    assert site.path.exists()
+
+
+async def test_only_one_try_to_read_a_base_on_the_loop_may_fail(site, monkeypatch):
+    """A try that fails counts against no budget."""
+    tried = []
+    monkeypatch.setattr(ObjectReader, "base_nowait", lambda _, oid: tried.append(oid))
+    finder = BaseFinder(site.repository.known_objects.bases, site.repository.locator, site.runtime.limits)
+    oids = [bytes([number]) * 20 for number in range(3)]
+    assert [finder.find_on_loop(oid) for oid in oids] == [None] * 3
+    assert (tried, finder.missed) == (oids[:1], oids)
 
 
 async def reached(site, tip):
