@@ -13,7 +13,7 @@ from threading import Event
 from typing import NamedTuple
 
 from ravenna.blob import BlobStore
-from ravenna.errors import DataLoss, FailedPrecondition, LimitExceeded
+from ravenna.errors import DataLoss, FailedPrecondition, LimitExceeded, show
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.lfs.upload_notes import noted_uploads
 from ravenna.packs.store.stored import PackStore
@@ -21,7 +21,6 @@ from ravenna.packs.store.workspace import workspace
 from ravenna.recovery.missing_packs import describe, missing_packs
 from ravenna.recovery.pointers import (
     dangling,
-    describe_dangling,
     find_pointers,
     stored_pointers,
     tips_to_search,
@@ -62,10 +61,7 @@ async def find_problem(
         if missing:
             return Problem(describe(missing), stops_clones=True)
         head = await log.head(repository_id)
-        try:
-            noted = await noted_uploads(log.scan, repository_id)
-        except DataLoss as damage:
-            return Problem(str(damage), stops_clones=False)
+        noted = await noted_uploads(log.scan, repository_id)
         losses = await lesser_losses(state, head.trimmed, blobs, runtime, noted=noted)
         return Problem("; and ".join(losses), stops_clones=False) if losses else None
 
@@ -104,7 +100,7 @@ async def lesser_losses(
         if lost:
             losses.append(describe_lost(lost))
         elif live_copy:
-            losses += (await _dangling_pointers(state, objects, blobs, runtime, live_copy))[:1]
+            losses += await _describe_dangling(state, objects, blobs, runtime, live_copy)
     except (DataLoss, LimitExceeded) as damage:
         losses.append(str(damage))
     return losses
@@ -115,9 +111,10 @@ def describe_lost(lfs_oids: set[str]) -> str:
     return f"it lacks {len(lfs_oids)} LFS object(s) that were uploaded, such as {min(lfs_oids)}"
 
 
-async def _dangling_pointers(
+async def _describe_dangling(
     state: State, objects: LfsObjects, blobs: BlobStore, runtime: Runtime, live_copy: LiveCopy
 ) -> list[str]:
+    """Name one LFS file, of any commit, whose object is not in the repository, if there is one."""
     repository_id = state.header.repository_id
     async with workspace(live_copy.scratch, repository_id, PackStore(blobs, runtime), runtime) as space:
         packs = await space.fetch_in_place(list(state.packs.values()), live_copy.blob_folder)
@@ -132,4 +129,13 @@ async def _dangling_pointers(
             uses = await runtime.threads.run(find_pointers, *arguments)
         finally:
             stop.set()
-    return await describe_dangling(uses, objects, runtime.limits)
+    missing = sought & uses.keys()
+    if not missing:
+        return []
+    pointer = min(missing)
+    revision, path, _ = uses[pointer]
+    return [
+        f"{show(revision)}: '{show(path)}' points to LFS object {pointer.oid}, which is not in the "
+        "repository. Either this folder is a torn copy, or that was never uploaded. If it is no copy, delete "
+        "the file `running` in it"
+    ]

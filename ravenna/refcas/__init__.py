@@ -21,7 +21,7 @@ The path of a Commit, in reading order:
       gates         what the rules ask of a branch that requires checks
       bans          the list of purged objects, which no write may bring back
     journal         one repository's whole log: the tail in the log store, the rest in the `archive`
-    logstore        the protocol of a log store, which `sqlite` and `etcd` (with `etcd_*`) implement
+    logstore        the protocol of a log store, which `sqlite*` and `etcd*` implement
       etcd_*        the connection to etcd, what its errors mean, and compacting its history
     state           the refs, packs and settings that result from applying the records
       refs          its refs, with their indexes

@@ -2,11 +2,12 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 from ravenna.errors import FailedPrecondition, OutcomeUnknown, Unavailable
+from ravenna.refcas import sqlite_checksum
 from ravenna.refcas.logstore import AppendResult, Head, Swap
 from ravenna.runtime import Threads
 from ravenna.units import KIB, MIB
@@ -14,21 +15,23 @@ from ravenna.units import KIB, MIB
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_SCHEMA_VERSION = 1
-_SCHEMA = f"""
+_SCHEMA_VERSION = 2  # It is version 1 with a checksum, which an earlier release would not keep up to date.
+_SCHEMA = """
 BEGIN IMMEDIATE;
 CREATE TABLE heads (
     log TEXT PRIMARY KEY, version INTEGER NOT NULL, trimmed INTEGER NOT NULL, mark BLOB NOT NULL
 ) WITHOUT ROWID;
 CREATE TABLE records (log TEXT NOT NULL, version INTEGER NOT NULL, data BLOB NOT NULL, UNIQUE (log, version));
 CREATE TABLE catalog (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
-PRAGMA user_version = {_SCHEMA_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
 _HEADS_CACHED_MAX = 65536
 _PAGE_BYTES = 512 * KIB
 # After these the commit's last frame is not in the file, so no recovery can find it.
 _NOT_WRITTEN = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_READONLY)
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_PRIMARY_CODE = 0xFF  # of an extended result code
 
 
 class SqliteLog:
@@ -120,8 +123,13 @@ class SqliteLog:
             trimmed_since = head.trimmed != seen.trimmed or head.mark != seen.mark
             if trimmed_since or not head.trimmed <= through <= head.version:
                 return False
-            with self._transaction_setting_head(log, Head(head.version, through, mark)):
-                self._db.execute("DELETE FROM records WHERE log = ? AND version <= ?", (log, through))
+            new_head = Head(head.version, through, mark)
+            with self._transaction_setting_head(log, new_head):
+                deleted = self._db.execute(
+                    "DELETE FROM records WHERE log = ? AND version <= ?", (log, through)
+                )
+                change = sqlite_checksum.head_change(log, head, new_head)
+                sqlite_checksum.add(self._db, change - deleted.rowcount * sqlite_checksum.RECORD_TERM)
             return True
 
         return await self._run(trim)
@@ -150,6 +158,7 @@ class SqliteLog:
                 return False
             with self._transaction():
                 self._make_swaps(swaps)
+                sqlite_checksum.add(self._db, sqlite_checksum.catalog_change(swaps))
             return True
 
         return await self._run(swap)
@@ -166,14 +175,18 @@ class SqliteLog:
         await self._run(lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone())
 
     async def find_damage(self) -> str:
-        """Read the whole file, and return the first fault in its structure, or "". Other calls wait."""
+        """Read the whole file, and return the first fault in it, or "". Other calls wait."""
 
         def check() -> str:
             try:
                 (verdict,) = self._db.execute("PRAGMA integrity_check(1)").fetchone()
             except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & _PRIMARY_CODE not in _DAMAGED:
+                    raise
                 return str(error)
-            return "" if verdict == "ok" else " ".join(verdict.split())
+            if verdict != "ok":
+                return " ".join(verdict.split())
+            return "" if sqlite_checksum.matches(self._db) else "its rows do not add up to its checksum"
 
         return await self._run(check)
 
@@ -207,13 +220,21 @@ class SqliteLog:
             ):
                 db.execute(f"PRAGMA {pragma}")
             (schema,) = db.execute("PRAGMA user_version").fetchone()
+            if schema > _SCHEMA_VERSION:
+                raise FailedPrecondition(f"the log {self._path} has storage format {schema}; upgrade Ravenna")
             if schema == 0:
                 db.executescript(_SCHEMA)
-            elif schema != _SCHEMA_VERSION:
-                raise FailedPrecondition(f"the log {self._path} has storage format {schema}; upgrade Ravenna")
+            if schema < _SCHEMA_VERSION:
+                self._add_checksum()
         except BaseException:
             db.close()
             raise
+
+    def _add_checksum(self) -> None:
+        """Bring the file to the current version. If that fails, as on a full disk, a later start will."""
+        with suppress(sqlite3.Error, OutcomeUnknown), self._transaction():
+            sqlite_checksum.start(self._db)
+            self._db.execute(f"PRAGMA user_version = {_SCHEMA_VERSION}")
 
     def _head(self, log: str) -> Head:
         if log in self._heads:
@@ -235,9 +256,12 @@ class SqliteLog:
             return AppendResult.HEAD_MOVED
         if not self._swaps_hold(swaps):
             return AppendResult.SWAP_REFUSED
-        with self._transaction_setting_head(log, head._replace(version=version)):
+        new_head = head._replace(version=version)
+        change = sqlite_checksum.head_change(log, head, new_head) + sqlite_checksum.catalog_change(swaps)
+        with self._transaction_setting_head(log, new_head):
             self._db.execute("INSERT INTO records VALUES (?, ?, ?)", (log, version, data))
             self._make_swaps(swaps)
+            sqlite_checksum.add(self._db, change + sqlite_checksum.RECORD_TERM)
         return AppendResult.DONE
 
     def _read_page(self, log: str, after: int, bytes_max: int) -> tuple[dict[int, bytes], int]:

@@ -90,18 +90,20 @@ class LfsObjects:
         """Whether its blob is missing, though its record or a note of its upload says that it is in use."""
         record = await self.records.get(oid)
         is_noted = noted_generation is not None and noted_generation >= record.generation
-        if record.condemned or not (record.used_ms or is_noted):
+        is_being_erased = record.condemned and (noted_generation or 0) <= record.generation
+        if is_being_erased or not (record.used_ms or is_noted):
             return False
         if await self._blobs.size(self._key(oid, record.generation)) is not None:
             return False
         return await self.records.get(oid) == record  # Otherwise it has just been erased.
 
     async def lost(self, noted: Mapping[str, int]) -> set[str]:
-        """Return the objects that are lost, given `noted_uploads`. Only those with no blob are looked up."""
+        """Return the objects that are lost, given `noted_uploads`."""
         expected = await self.records.oids() | noted.keys()  # first, since a blob is stored before both
         if not expected:
             return set()
-        stored = {blob.oid async for blob in self.blobs()}
+        # The listing is enough only for an object that has never been erased, as nearly all have not.
+        stored = {blob.oid async for blob in self.blobs() if not (blob.generation or noted.get(blob.oid))}
         return {oid for oid in sorted(expected - stored) if await self.is_lost(oid, noted.get(oid))}
 
     async def claim(self, oid: str) -> int | None:

@@ -2,22 +2,27 @@
 
 A copy of a running server's data folder can miss an upload together with its record, and still have the push
 that names it. Nothing in the blob store then shows the loss, since a pointer need not have an object. So an
-upload is noted in the catalog before its record is written. A log that has the push has the note too.
+upload is noted in the catalog before its record is written. A log that has the push has the note too, or
+else fails its checksum.
 
 Only a server with a SQLite log and a folder of blobs writes notes, since no other can be copied like that.
 """
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from ravenna.concurrency.batcher import Batcher
+from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.logstore import KEYS_MAX, Swap
 from ravenna.runtime import Runtime, set_result_if_pending
+
+log = logging.getLogger(__name__)
 
 PREFIX = "lfs-uploads/"
 _PAGE_ROWS = 256
@@ -43,8 +48,12 @@ class UploadNote(NamedTuple):
         return int(self.key.split("/")[2].partition("-")[0])
 
     def generations(self) -> dict[str, int]:
-        """The generation that each object was stored as, by its oid."""
-        return dict(unwrap(pb.LfsUploads, self.stored, self.key).generations)
+        """The generation that each object was stored as, by its oid. A damaged note tells of none."""
+        try:
+            return dict(unwrap(pb.LfsUploads, self.stored, self.key).generations)
+        except DataLoss as damage:  # No user's data is in it, and no command could mend it.
+            log.warning("a note of LFS uploads is damaged", extra={"cause": str(damage)})
+            return {}
 
 
 async def read_notes(scan: Scan, prefix: str = PREFIX) -> AsyncIterator[UploadNote]:

@@ -76,6 +76,12 @@ def mark_as_copy(folder: Path) -> None:
         (folder / MARK_FILE).write_text(_FOREIGN_MARK)
 
 
+def mark_as_doubtful(folder: Path) -> None:
+    """Leave a mark by which a folder may be a copy, and is known neither to be one nor to be the original."""
+    with suppress(OSError):
+        (folder / MARK_FILE).write_text("")
+
+
 def _write_mark(path: Path) -> None:
     with suppress(FileNotFoundError):
         os.utime(path.parent / LOCK_FILE)

@@ -117,16 +117,21 @@ class StartCheck:
 
     async def close(self) -> None:
         """Mark the data folder as stopped, unless the next start or a restore must still doubt it."""
+        if not self._data_folder or self._is_copy or self._log_damage:
+            return
         is_checked = self.has_seen_all.is_set() and not self._unchecked
-        is_whole = is_checked and not (self._problems or self._log_damage)
-        if self._data_folder and (is_whole or not self._may_be_copy):
+        if self._may_be_copy and (self._problems or not is_checked):
+            await self._runtime.threads.run(live_copy.mark_as_doubtful, self._data_folder)
+        else:
             may_be_damaged = bool(self._problems) or not (is_checked or self._is_known_folder)
             await self._runtime.threads.run(live_copy.clear_mark, self._data_folder, may_be_damaged)
 
     async def run(self) -> None:
         """Run until every repository is found whole."""
         rest_seconds_min = self._runtime.limits.compactor.start_check_again_seconds
-        if await self._is_log_damaged():  # Then its list of repositories cannot be trusted either.
+        while not await self._check_log():
+            await asyncio.sleep(rest_seconds_min)
+        if self._log_damage:  # Then its list of repositories cannot be trusted either.
             self.has_seen_all.set()
             self._may_start.set()
             return
@@ -150,15 +155,19 @@ class StartCheck:
             round_seconds = loop.time() - start_seconds
         self._names.clear()
 
-    async def _is_log_damaged(self) -> bool:
-        """Check a log that may be a running server's copy, whose files may be from different moments."""
-        if self._may_be_copy and isinstance(self._log_store, SqliteLog):
+    async def _check_log(self) -> bool:
+        """Check a log whose files may be from different moments. Returns False if it could not be read."""
+        if not (self._may_be_copy and self._data_folder and isinstance(self._log_store, SqliteLog)):
+            return True
+        try:
             self._log_damage = await self._log_store.find_damage()
-        if self._log_damage and self._data_folder:
+        except RavennaError:  # The node's watch on its stores reports that.
+            return False
+        if self._log_damage:
             log.error("the log in the data folder is damaged", extra={"cause": self._log_damage})
             # So that a backup, which runs in another process, does not call it whole.
             await self._runtime.threads.run(live_copy.mark_as_copy, self._data_folder)
-        return bool(self._log_damage)
+        return True
 
     def _pending(self) -> list[str]:
         return sorted(self._unchecked | self._problems.keys())

@@ -13,6 +13,8 @@ from tests.support.server import RAVENNA, Server, Work, refusal, run, until
 
 MAIN = b"refs/heads/main"
 NAME = "a/b"
+LOST_UPLOAD = "it lacks 1 LFS object(s) that were uploaded"
+DANGLING_POINTER = "'file.bin' points to LFS object"
 
 
 @pytest.fixture
@@ -279,17 +281,17 @@ def readiness(server):
 
 
 @pytest.mark.parametrize(
-    ("lacking", "cause", "is_file_at_tip"),
+    ("lacking", "cause", "cause_without_log", "is_file_at_tip"),
     [
-        (["lfs/*/*"], "LFS object", True),
-        (["lfs/*/*", "lfs-records/*/*"], "LFS object", True),
-        (["lfs/*/*", "lfs-records/*/*"], "LFS object", False),
-        ([f"log/{1:020d}"], "its history is not whole", True),
+        (["lfs/*/*"], LOST_UPLOAD, LOST_UPLOAD, True),
+        (["lfs/*/*", "lfs-records/*/*"], LOST_UPLOAD, DANGLING_POINTER, True),
+        (["lfs/*/*", "lfs-records/*/*"], LOST_UPLOAD, DANGLING_POINTER, False),
+        ([f"log/{1:020d}"], "its history is not whole", "its history is not whole", True),
     ],
     ids=["LFS object", "LFS object and its record", "the same of an old commit", "old segment"],
 )
 def test_no_command_calls_a_live_copy_sound_that_lacks_history_or_lfs_objects(
-    source, work, tmp_path, start_on, lacking, cause, is_file_at_tip
+    source, work, tmp_path, start_on, lacking, cause, cause_without_log, is_file_at_tip
 ):
     work.use_lfs()
     tip = work.commit(b"large", "file.bin")
@@ -322,7 +324,7 @@ def test_no_command_calls_a_live_copy_sound_that_lacks_history_or_lfs_objects(
     restore = [*RAVENNA, "restore", "--yes", "--data", tmp_path / "no-log/data"]
     failed = run(*restore, check=False)
     assert (failed.returncode, b"Restored" in failed.stdout) == (1, False)
-    assert cause in failed.stdout.decode()
+    assert cause_without_log in failed.stdout.decode()
     assert f"{NAME} is restored, but" in run(*restore, "--skip-damaged").stdout.decode()
 
 
@@ -370,7 +372,7 @@ def test_a_copy_that_missed_an_upload_is_not_sound_over_the_killed_servers_folde
 
     for _ in "after the crash", "after a clean stop":
         source.start()
-        assert f"{name}: it lacks 1 LFS object(s) that were uploaded" in source.greeting
+        assert f"{name}: {LOST_UPLOAD}" in source.greeting
         assert readiness(source) == (200, "1 repositories are not whole; the server's log names them")
         assert source.cli("fsck", name, check=False).returncode == 1
         assert source.cli("backup", tmp_path / "backup", check=False).returncode == 1
@@ -381,7 +383,7 @@ def test_a_copy_that_missed_an_upload_is_not_sound_over_the_killed_servers_folde
     failed = source.cli("restore", "--yes", check=False)
     assert failed.returncode == 1
     assert f"{name} is not whole" in failed.stdout.decode()
-    assert "'file.bin' points to LFS object" in failed.stdout.decode()
+    assert DANGLING_POINTER in failed.stdout.decode()
 
 
 @pytest.mark.parametrize("remedy", ["upload", "purge"])
@@ -414,6 +416,14 @@ def test_a_pointer_whose_object_was_never_uploaded_holds_back_no_start(source, w
     shutil.copytree(source.data, tmp_path / "copy/data", ignore=shutil.ignore_patterns("cache"))
     source.start()
     assert readiness(source) == readiness(start_on(tmp_path / "copy")) == (200, "ok")
+
+    source.client.check(NAME)  # This archives its log.
+    source.kill()
+    for path in source.data.glob("log.sqlite*"):
+        path.unlink()
+    assert "delete the file `running`" in source.cli("restore", "--yes", check=False).stdout.decode()
+    (source.data / "running").unlink()
+    assert b"Restored 1 repositories" in source.cli("restore", "--yes").stdout
 
 
 def test_a_lost_lfs_object_of_an_old_commit_is_reported_until_it_is_given_up(source, work, tmp_path):

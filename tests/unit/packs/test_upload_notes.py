@@ -12,7 +12,7 @@ from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.lfs.records import LfsRecord
 from ravenna.packs.lfs.upload_notes import UploadNoteWriter, noted_uploads, read_notes
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.logstore import KEYS_MAX
+from ravenna.refcas.logstore import KEYS_MAX, Swap
 from tests.support.garbage import DAY, let_days_pass, start
 from tests.support.memory import settled
 
@@ -93,6 +93,33 @@ async def test_an_erased_object_is_lost_only_if_a_later_upload_is_missed(tmp_pat
     site.blobs.blobs.clear()
     site.blobs.blobs.update(before_upload)
     assert await lost(site) == {oid}
+
+
+@pytest.mark.parametrize("folder", ["/lfs-records/", "/lfs/"])
+async def test_an_object_is_lost_if_its_record_and_its_blob_are_of_different_generations(tmp_path, folder):
+    site = await start(tmp_path)
+    objects = objects_of(site)
+    oid = await upload(objects)
+    stale = {key: blob for key, blob in site.blobs.blobs.items() if folder in key}
+    await erase(objects, oid)
+    await upload(objects)
+    assert await lost(site) == set()
+
+    for key in [key for key in site.blobs.blobs if folder in key]:
+        del site.blobs.blobs[key]
+    site.blobs.blobs.update(stale)
+    assert (await objects.size(oid), await lost(site)) == (None, {oid})
+
+
+async def test_a_damaged_note_fails_no_check_and_is_deleted_in_its_time(tmp_path):
+    site = await start(tmp_path)
+    await upload(objects_of(site))
+    [note] = [note async for note in read_notes(site.log.scan)]
+    assert await site.log.swap([Swap(note.key, note.stored, note.stored[:-1] + b"x")])
+    assert await site.fsck() == []
+    site.now += 8 * DAY
+    await sweep_notes(site.refcas, site.blobs, site.runtime)
+    assert await count_notes(site) == 0
 
 
 async def test_old_notes_are_deleted_unless_they_show_a_loss(tmp_path):

@@ -15,6 +15,7 @@ from ravenna.runtime import ThreadPool
 from ravenna.services.node import live_copy
 from ravenna.services.node.start_check import StartCheck
 from tests.support.garbage import BASE, MAIN, start
+from tests.support.memory import InlineThreads
 
 
 async def opened(site, folder):
@@ -49,6 +50,7 @@ async def test_only_a_copy_is_not_ready_while_the_check_outlasts_the_start(tmp_p
         (256, "stopped", False, False),
         (256, "killed", False, False),
         (256, "stopped with damage", False, True),
+        (256, "killed, and then stopped before its check", False, True),
         (256, "stopped", True, True),
         (256, "killed", True, True),
     ],
@@ -60,7 +62,9 @@ async def test_a_restart_does_not_wait_for_many_repositories(tmp_path, count, en
     folder = tmp_path / "data"
     folder.mkdir()
     live_copy.set_mark(folder)
-    if end != "killed":
+    if end.startswith("killed, and"):
+        await (await opened(site, folder)).close()
+    elif end != "killed":
         live_copy.clear_mark(folder, is_damaged=end == "stopped with damage")
     if is_copy:
         folder = shutil.copytree(folder, tmp_path / "copy")
@@ -236,6 +240,33 @@ async def test_a_copy_is_not_ready_if_the_files_of_its_log_are_from_different_mo
     assert "ravenna restore" in check.warning()
     await check.close()
     assert (await opened(site, folder)).is_torn
+
+
+async def test_a_start_after_a_stop_with_damage_waits_even_if_a_crash_came_before(tmp_path):
+    site = await start(tmp_path)
+    for key in site.stored_packs():
+        await site.blobs.delete(key)
+    live_copy.set_mark(tmp_path)
+    check = await opened(site, tmp_path)
+    running = asyncio.create_task(check.run())
+    await check.has_seen_all.wait()
+    running.cancel()
+    await check.close()
+    assert (live_copy.is_known(tmp_path), live_copy.may_be_copy(tmp_path)) == (False, True)
+
+
+async def test_a_log_that_cannot_be_read_for_a_while_is_not_called_damaged(tmp_path):
+    site = await start(tmp_path, start_check_again_seconds=0)
+    live_copy.set_mark(tmp_path)
+    log = SqliteLog(tmp_path / "log.sqlite", InlineThreads())
+    await log.open()
+    interruptions = iter([True])
+    log._db.set_progress_handler(lambda: next(interruptions, False), 1)
+    check = StartCheck(log, site.blobs, site.runtime, tmp_path, (tmp_path / "blobs").as_uri())
+    await check.open()
+    await check.run()
+    await log.close()
+    assert (list(interruptions), check.is_torn, check.summary) == ([], False, "")
 
 
 async def test_a_mark_that_cannot_be_read_for_a_while_does_not_accept_a_copy(tmp_path, monkeypatch):
