@@ -55,8 +55,11 @@ async def write_backup(
         result, problems = await run.run(config.identity.installation_id)
         if folder and config.keeps_admin_token:
             data_folder.copy_admin_token(Path(config.data), folder)
+    problems += await runtime.threads.run(live_copy.log_problems, Path(config.data))
     if await runtime.threads.run(live_copy.is_copy, Path(config.data), config.blob_url):
-        problems.append("the server's data folder may be a torn copy, and has not been found whole")
+        problems.append(
+            "the server's data folder was copied while a server ran, and has not been found whole"
+        )
     result.destination = str(folder or config.destination)
     result.node = config.node_address
     return api.MaintenanceResult(backup=result, problems=problems[: runtime.limits.compactor.problems_max])

@@ -38,6 +38,7 @@ from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.membership import Membership
 from ravenna.services.cluster.placement import REFCAS, REPLICA
 from ravenna.services.cluster.refcas_router import RoutedRefCas
+from ravenna.services.node import live_copy
 from ravenna.services.node.backups import write_backup
 from ravenna.services.node.compactor_config import CompactorConfig, CounterIncrements
 from ravenna.services.node.heap import share_one_heap
@@ -183,6 +184,7 @@ async def _run_job(
             report,
         )
         state, problems = await fsck.run(resources.scratch)
+        problems += await resources.runtime.threads.run(live_copy.log_problems, Path(config.data))
         if not state:  # The repository does not load.
             return api.MaintenanceResult(problems=problems)
         return _result(state, state, problems)

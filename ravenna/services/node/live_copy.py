@@ -30,7 +30,7 @@ MARK_FILE = "running"
 _STOPPED_FILE = "stopped"
 
 _MARK = re.compile(r"(?P<file>\d+:\d+:\d+) (?P<lock>\d+)")
-_FOREIGN_MARK = "0:0:0 0\n"
+_DAMAGED_LOG_MARK = "damaged log"
 _FS_IOC_GETVERSION = 0x80087601  # from Linux's fs.h
 
 
@@ -70,10 +70,18 @@ def clear_mark(folder: Path, is_damaged: bool = False) -> None:
             (folder / _STOPPED_FILE).unlink()
 
 
-def mark_as_copy(folder: Path) -> None:
-    """Give a folder a mark that no folder is recognized by."""
+def mark_log_as_damaged(folder: Path) -> None:
+    """Leave that finding for `fsck` and backups, which run in other processes."""
     with suppress(OSError):
-        (folder / MARK_FILE).write_text(_FOREIGN_MARK)
+        (folder / MARK_FILE).write_text(_DAMAGED_LOG_MARK)
+
+
+def log_problems(folder: Path) -> list[str]:
+    """Return the problem that a command must report if the folder's log has been found damaged."""
+    with suppress(OSError):
+        if read_line(folder / MARK_FILE) == _DAMAGED_LOG_MARK:
+            return ["the log in the server's data folder is damaged; see docs/operating.md#a-torn-copy"]
+    return []
 
 
 def mark_as_doubtful(folder: Path) -> None:

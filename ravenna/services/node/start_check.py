@@ -165,8 +165,7 @@ class StartCheck:
             return False
         if self._log_damage:
             log.error("the log in the data folder is damaged", extra={"cause": self._log_damage})
-            # So that a backup, which runs in another process, does not call it whole.
-            await self._runtime.threads.run(live_copy.mark_as_copy, self._data_folder)
+            await self._runtime.threads.run(live_copy.mark_log_as_damaged, self._data_folder)
         return True
 
     def _pending(self) -> list[str]:

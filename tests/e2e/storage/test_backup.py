@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -384,6 +386,30 @@ def test_a_copy_that_missed_an_upload_is_not_sound_over_the_killed_servers_folde
     assert failed.returncode == 1
     assert f"{name} is not whole" in failed.stdout.decode()
     assert DANGLING_POINTER in failed.stdout.decode()
+
+
+def test_a_log_from_two_moments_is_not_sound_over_the_killed_servers_folder(source, tmp_path):
+    source.new_token(NAME)
+    source.client.check(NAME)  # This archives its log.
+    source.kill()
+    # As if the page with that token were older than the others. SQLite finds no fault in that.
+    with closing(sqlite3.connect(source.data / "log.sqlite")) as log, log:
+        assert log.execute("DELETE FROM catalog WHERE key LIKE 'tokens/%'").rowcount == 1
+
+    for _ in "after the crash", "after a clean stop":
+        source.start()
+        assert "NOT READY: the log in the data folder is damaged" in source.greeting
+        assert readiness(source)[0] == 503
+        for command in ("fsck", NAME), ("backup", tmp_path / "backup"):
+            failed = source.cli(*command, check=False)
+            assert (failed.returncode, b"data folder is damaged" in failed.stderr) == (1, True)
+        source.stop()
+
+    for path in source.data.glob("log.sqlite*"):
+        path.unlink()
+    source.cli("restore", "--yes")
+    source.start()
+    assert (readiness(source), source.client.check(NAME).problems) == ((200, "ok"), [])
 
 
 @pytest.mark.parametrize("remedy", ["upload", "purge"])
