@@ -28,6 +28,7 @@ COMMIT;
 """
 _HEADS_CACHED_MAX = 65536
 _PAGE_BYTES = 512 * KIB
+_KEPT_WAL_BYTES = 16 * MIB
 # After these the commit's last frame is not in the file, so no recovery can find it.
 _NOT_WRITTEN = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_READONLY)
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -124,12 +125,13 @@ class SqliteLog:
             if trimmed_since or not head.trimmed <= through <= head.version:
                 return False
             new_head = Head(head.version, through, mark)
+            change = sqlite_checksum.head_change(log, head, new_head)
+            archived = "FROM records WHERE log = ? AND version <= ?"
+            for (version,) in self._db.execute(f"SELECT version {archived}", (log, through)):
+                change -= sqlite_checksum.record_term(log, version)
             with self._transaction_setting_head(log, new_head):
-                deleted = self._db.execute(
-                    "DELETE FROM records WHERE log = ? AND version <= ?", (log, through)
-                )
-                change = sqlite_checksum.head_change(log, head, new_head)
-                sqlite_checksum.add(self._db, change - deleted.rowcount * sqlite_checksum.RECORD_TERM)
+                self._db.execute(f"DELETE {archived}", (log, through))
+                sqlite_checksum.add(self._db, change)
             return True
 
         return await self._run(trim)
@@ -171,8 +173,21 @@ class SqliteLog:
         return await self._run(lambda: self._db.execute(query, bounds).fetchall())
 
     async def empty_wal(self) -> None:
-        """Empty the write-ahead log, where a trimmed record otherwise stays until it is overwritten."""
-        await self._run(lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone())
+        """Empty the write-ahead log, where a trimmed record otherwise stays until it is overwritten.
+
+        It keeps the page with the checksum, since with no page at all it would fit any older main file.
+        """
+
+        def empty() -> None:
+            self._db.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()
+            self._db.execute("PRAGMA journal_size_limit = 0")  # The next commit then cuts off the rest.
+            try:
+                with self._transaction():
+                    sqlite_checksum.touch(self._db)
+            finally:
+                self._db.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
+
+        await self._run(empty)
 
     async def find_damage(self) -> str:
         """Read the whole file, and return the first fault in it, or "". Other calls wait."""
@@ -186,7 +201,10 @@ class SqliteLog:
                 return str(error)
             if verdict != "ok":
                 return " ".join(verdict.split())
-            return "" if sqlite_checksum.matches(self._db) else "its rows do not add up to its checksum"
+            (schema,) = self._db.execute("PRAGMA user_version").fetchone()
+            if schema == _SCHEMA_VERSION and not sqlite_checksum.matches(self._db):
+                return "its rows do not add up to its checksum"
+            return ""
 
         return await self._run(check)
 
@@ -216,7 +234,7 @@ class SqliteLog:
                 "synchronous = FULL",  # Sync at every commit.
                 "fullfsync = ON",  # On macOS, a plain fsync leaves the data in the drive's cache.
                 "secure_delete = ON",  # A trimmed record may hold a check's output, and that a secret.
-                f"journal_size_limit = {16 * MIB}",
+                f"journal_size_limit = {_KEPT_WAL_BYTES}",
             ):
                 db.execute(f"PRAGMA {pragma}")
             (schema,) = db.execute("PRAGMA user_version").fetchone()
@@ -261,7 +279,7 @@ class SqliteLog:
         with self._transaction_setting_head(log, new_head):
             self._db.execute("INSERT INTO records VALUES (?, ?, ?)", (log, version, data))
             self._make_swaps(swaps)
-            sqlite_checksum.add(self._db, change + sqlite_checksum.RECORD_TERM)
+            sqlite_checksum.add(self._db, change + sqlite_checksum.record_term(log, version))
         return AppendResult.DONE
 
     def _read_page(self, log: str, after: int, bytes_max: int) -> tuple[dict[int, bytes], int]:

@@ -17,12 +17,15 @@ from ravenna.refcas.logstore import Head, Swap
 _ROW = "#checksum"  # No log has this name.
 _MASK = (1 << 48) - 1
 
-RECORD_TERM = 1  # A record never changes, and has a checksum of its own, so it is enough to count them.
-
 
 def head_change(log: str, old: Head, new: Head) -> int:
     """What it adds to the sum to move a log's head."""
     return _head_term(log.encode(), new) - _head_term(log.encode(), old)
+
+
+def record_term(log: str, version: int) -> int:
+    """What a record adds to the sum. Its data never changes, and has a checksum of its own."""
+    return _record_term(log.encode(), version)
 
 
 def catalog_change(swaps: Iterable[Swap]) -> int:
@@ -36,15 +39,20 @@ def add(db: sqlite3.Connection, change: int) -> None:
     db.execute("UPDATE heads SET version = (version + ?) & ? WHERE log = ?", (change, _MASK, _ROW))
 
 
+def touch(db: sqlite3.Connection) -> None:
+    """Have the sum's page written again. SQLite leaves out a write that changes nothing."""
+    db.execute("UPDATE heads SET trimmed = trimmed + 1 WHERE log = ?", (_ROW,))
+
+
 def start(db: sqlite3.Connection) -> None:
     """Give a sum to a log that has none."""
     db.execute("INSERT INTO heads VALUES (?, ?, 0, x'')", (_ROW, _compute(db)))
 
 
 def matches(db: sqlite3.Connection) -> bool:
-    """Whether the rows add up to the sum, or there is none yet."""
+    """Whether the rows add up to the sum."""
     stored = db.execute("SELECT version FROM heads WHERE log = ?", (_ROW,)).fetchone()
-    return not stored or stored[0] == _compute(db)
+    return bool(stored) and stored[0] == _compute(db)
 
 
 def _compute(db: sqlite3.Connection) -> int:
@@ -54,14 +62,19 @@ def _compute(db: sqlite3.Connection) -> int:
     total = sum(_head_term(log, Head(*head)) for log, *head in heads)
     catalog = db.execute("SELECT CAST(key AS BLOB), CAST(value AS BLOB) FROM catalog")
     total += sum(_key_term(key, value) for key, value in catalog)
-    records: int = db.execute("SELECT count(*) FROM records").fetchone()[0]
-    return (total + records * RECORD_TERM) & _MASK
+    records = db.execute("SELECT CAST(log AS BLOB), version FROM records")
+    total += sum(_record_term(log, version) for log, version in records)
+    return total & _MASK
 
 
 def _head_term(log: bytes, head: Head) -> int:
     if head == Head():  # It is the same as having no row.
         return 0
     return zlib.crc32(log + f" {head.version} {head.trimmed} ".encode() + head.mark)
+
+
+def _record_term(log: bytes, version: int) -> int:
+    return zlib.crc32(log + f" {version}".encode())
 
 
 def _key_term(key: bytes, value: bytes | None) -> int:

@@ -25,7 +25,7 @@ from pathlib import Path
 from ravenna import cli
 from ravenna.blob import folder
 from ravenna.services.frontend.http import Exchange
-from ravenna.services.node import serve
+from ravenna.services.node import lifecycle, serve
 from tests.support.memory import Intercepted
 
 # The first argument is ours, and the rest are those of `ravenna`.
@@ -94,8 +94,14 @@ def serve_with_faults(settings, inner=serve.serve):
     inner(replace(settings, limits=settings.limits.replace(**LIMITS)), adapt)
 
 
+def start_check_on_real_log(log_store, *args, inner=lifecycle.StartCheck):
+    """Stand in for `StartCheck`, which checks a log after a crash only if it knows that for SQLite's."""
+    return inner(log_store.inner if isinstance(log_store, Faulty) else log_store, *args)
+
+
 for target in (folder, "sync_file"), (folder, "sync_directory"), (os, "link"), (Path, "mkdir"):
     with_points(*target)
 Exchange.respond = respond
+lifecycle.StartCheck = start_check_on_real_log
 serve.serve = serve_with_faults
 cli.main()

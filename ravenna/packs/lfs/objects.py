@@ -87,11 +87,12 @@ class LfsObjects:
         return await self._blobs.size(self._key(oid, record.generation)) is None
 
     async def is_lost(self, oid: str, noted_generation: int | None = None) -> bool:
-        """Whether its blob is missing, though its record or a note of its upload says that it is in use."""
+        """Whether it cannot be had, though its record or a note of its upload says that it is in use."""
         record = await self.records.get(oid)
         is_noted = noted_generation is not None and noted_generation >= record.generation
-        is_being_erased = record.condemned and (noted_generation or 0) <= record.generation
-        if is_being_erased or not (record.used_ms or is_noted):
+        if record.condemned:  # It is being erased, unless the record is older than the note.
+            return (noted_generation or 0) > record.generation
+        if not (record.used_ms or is_noted):
             return False
         if await self._blobs.size(self._key(oid, record.generation)) is not None:
             return False

@@ -32,6 +32,9 @@ async def write_backup(
 ) -> api.MaintenanceResult:
     """Bring the backup at `config.destination` up to date. This is a compactor's job."""
     runtime = resources.runtime
+    # The destination may have the only sound copy of the tokens and webhooks.
+    if config.has_log and await runtime.threads.run(live_copy.has_damaged_log, Path(config.data)):
+        raise FailedPrecondition(f"the backup is left as it was, since {live_copy.DAMAGED_LOG}")
     folder = _folder_of(config.destination)
     async with AsyncExitStack() as stack:
         if folder:
@@ -55,8 +58,7 @@ async def write_backup(
         result, problems = await run.run(config.identity.installation_id)
         if folder and config.keeps_admin_token:
             data_folder.copy_admin_token(Path(config.data), folder)
-    problems += await runtime.threads.run(live_copy.log_problems, Path(config.data))
-    if await runtime.threads.run(live_copy.is_copy, Path(config.data), config.blob_url):
+    if config.has_log and await runtime.threads.run(live_copy.is_copy, Path(config.data), config.blob_url):
         problems.append(
             "the server's data folder was copied while a server ran, and has not been found whole"
         )

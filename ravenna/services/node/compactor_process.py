@@ -184,7 +184,9 @@ async def _run_job(
             report,
         )
         state, problems = await fsck.run(resources.scratch)
-        problems += await resources.runtime.threads.run(live_copy.log_problems, Path(config.data))
+        in_thread = resources.runtime.threads.run
+        if config.has_log and await in_thread(live_copy.has_damaged_log, Path(config.data)):
+            problems.append(live_copy.DAMAGED_LOG)
         if not state:  # The repository does not load.
             return api.MaintenanceResult(problems=problems)
         return _result(state, state, problems)

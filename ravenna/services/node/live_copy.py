@@ -27,6 +27,7 @@ from ravenna.layout import read_line
 from ravenna.services.node.data_folder import LOCK_FILE
 
 MARK_FILE = "running"
+DAMAGED_LOG = "the log in the data folder is damaged; see docs/operating.md#a-torn-copy"
 _STOPPED_FILE = "stopped"
 
 _MARK = re.compile(r"(?P<file>\d+:\d+:\d+) (?P<lock>\d+)")
@@ -76,12 +77,11 @@ def mark_log_as_damaged(folder: Path) -> None:
         (folder / MARK_FILE).write_text(_DAMAGED_LOG_MARK)
 
 
-def log_problems(folder: Path) -> list[str]:
-    """Return the problem that a command must report if the folder's log has been found damaged."""
+def has_damaged_log(folder: Path) -> bool:
+    """Whether the folder's server has found its log damaged."""
     with suppress(OSError):
-        if read_line(folder / MARK_FILE) == _DAMAGED_LOG_MARK:
-            return ["the log in the server's data folder is damaged; see docs/operating.md#a-torn-copy"]
-    return []
+        return read_line(folder / MARK_FILE) == _DAMAGED_LOG_MARK
+    return False
 
 
 def mark_as_doubtful(folder: Path) -> None:

@@ -19,6 +19,7 @@ from ravenna.recovery.move import Move, MoveResult, Stores
 from ravenna.recovery.restore import RestoreResult, restore
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.etcd_client import EtcdAccess
+from ravenna.refcas.sqlite import SqliteLog
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services.node import backups, data_folder, live_copy
 from ravenna.services.node.stores import SQLITE_FILE, open_log
@@ -42,6 +43,9 @@ async def run_move(
             target_blobs = await stack.enter_async_context(open_store(blob, runtime))
         await check_conditional_writes(target_blobs, runtime)
         source = Stores(await stack.enter_async_context(open_log(data, runtime)), source_blobs)
+        # In etcd, nothing could show this damage later.
+        if isinstance(source.log, SqliteLog) and await source.log.find_damage():
+            raise FailedPrecondition(f"nothing has been moved, since {live_copy.DAMAGED_LOG}")
         target = Stores(await stack.enter_async_context(open_log(etcd, runtime)), target_blobs)
         (data / "cache").mkdir(exist_ok=True)
         scratch = Path(tempfile.mkdtemp(dir=data / "cache"))

@@ -388,28 +388,51 @@ def test_a_copy_that_missed_an_upload_is_not_sound_over_the_killed_servers_folde
     assert DANGLING_POINTER in failed.stdout.decode()
 
 
-def test_a_log_from_two_moments_is_not_sound_over_the_killed_servers_folder(source, tmp_path):
-    source.new_token(NAME)
-    source.client.check(NAME)  # This archives its log.
-    source.kill()
-    # As if the page with that token were older than the others. SQLite finds no fault in that.
-    with closing(sqlite3.connect(source.data / "log.sqlite")) as log, log:
+def tear_log(server):
+    """Kill a server, and take away its one token, as an older page would. SQLite finds no fault in that."""
+    server.client.check(NAME)  # This archives its log.
+    server.kill()
+    with closing(sqlite3.connect(server.data / "log.sqlite")) as log, log:
         assert log.execute("DELETE FROM catalog WHERE key LIKE 'tokens/%'").rowcount == 1
+
+
+def test_a_log_from_two_moments_is_not_sound_over_the_killed_servers_folder(source, work, tmp_path, start_on):
+    token = source.new_token(NAME)
+    back_up(source, tmp_path / "backup/data")
+    tear_log(source)
 
     for _ in "after the crash", "after a clean stop":
         source.start()
         assert "NOT READY: the log in the data folder is damaged" in source.greeting
         assert readiness(source)[0] == 503
-        for command in ("fsck", NAME), ("backup", tmp_path / "backup"):
+        for command in ("fsck", NAME), ("backup", tmp_path / "backup/data"):
             failed = source.cli(*command, check=False)
             assert (failed.returncode, b"data folder is damaged" in failed.stderr) == (1, True)
         source.stop()
+    assert source.first in work.git("ls-remote", start_on(tmp_path / "backup").url(NAME, token))
 
     for path in source.data.glob("log.sqlite*"):
         path.unlink()
     source.cli("restore", "--yes")
     source.start()
     assert (readiness(source), source.client.check(NAME).problems) == ((200, "ok"), [])
+
+
+def test_a_damaged_log_is_not_moved_and_does_not_follow_a_restore_into_etcd(source, tmp_path):
+    source.new_token(NAME)
+    tear_log(source)
+    source.start()
+    source.stop()
+    with Cluster(tmp_path / "cluster", blob=(source.data / "blobs").as_uri()) as cluster:
+        refused = cluster.command("move", "--data", source.data, check=False)
+        assert (refused.returncode, b"data folder is damaged" in refused.stderr) == (1, True)
+        cluster.command("restore", "--yes")
+        source.flags += cluster.stores
+        source.env |= cluster.env
+        source.start()
+        assert source.client.check(NAME).problems == []
+        back_up(source, tmp_path / "backup")
+        source.stop()
 
 
 @pytest.mark.parametrize("remedy", ["upload", "purge"])

@@ -111,6 +111,15 @@ async def test_an_object_is_lost_if_its_record_and_its_blob_are_of_different_gen
     assert (await objects.size(oid), await lost(site)) == (None, {oid})
 
 
+async def test_a_condemned_object_is_lost_only_if_it_has_been_uploaded_since(tmp_path):
+    site = await start(tmp_path)
+    objects = objects_of(site)
+    oid = await upload(objects)
+    record = await objects.records.get(oid)
+    await objects.records.swap(oid, record._replace(condemned=True))
+    assert (await objects.lost({oid: 0}), await objects.lost({oid: 1})) == (set(), {oid})
+
+
 async def test_a_damaged_note_fails_no_check_and_is_deleted_in_its_time(tmp_path):
     site = await start(tmp_path)
     await upload(objects_of(site))

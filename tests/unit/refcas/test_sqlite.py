@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -118,6 +119,41 @@ async def test_a_copy_passes_its_check_only_if_its_rows_are_all_from_one_moment(
             verdicts.add(verdict)
             await copy.close()
     assert "its rows do not add up to its checksum" in verdicts
+
+
+async def test_an_emptied_wal_does_not_fit_an_older_main_file(tmp_path):
+    log = SqliteLog(tmp_path / "log", InlineThreads())
+    await log.open()
+    await log.empty_wal()
+    shutil.copy(tmp_path / "log", tmp_path / "copy")
+    await log.swap([Swap("key", None, b"value")])
+    await log.empty_wal()
+    shutil.copy(tmp_path / "log-wal", tmp_path / "copy-wal")
+    await log.close()
+    copy = SqliteLog(tmp_path / "copy", InlineThreads())
+    await copy.open()
+    assert "checksum" in await copy.find_damage()
+    await copy.close()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE records SET log = 'b'",
+        "UPDATE records SET version = 2",
+        "UPDATE heads SET trimmed = 1 WHERE log = 'a'",
+        "DELETE FROM heads WHERE log != 'a'",
+        "UPDATE catalog SET value = 7",
+        "UPDATE catalog SET key = CAST(x'ff' AS TEXT)",
+    ],
+)
+async def test_a_row_that_no_write_has_made_is_found(tmp_path, damage):
+    log = SqliteLog(tmp_path / "log", InlineThreads())
+    await log.open()
+    await log.append("a", 0, 1, b"record", [Swap("key", None, b"value")])
+    log._db.execute(damage)
+    assert "checksum" in await log.find_damage()
+    await log.close()
 
 
 @pytest.mark.parametrize("is_disk_full", [False, True])
