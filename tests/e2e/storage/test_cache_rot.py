@@ -11,7 +11,7 @@ import pytest
 
 from ravenna.client import RavennaError
 from tests.support.large_file import flip
-from tests.support.server import Work, run
+from tests.support.server import Work, run, until
 
 # A small repository then takes the paths of a large one: C git, prepared packs, accelerators and the disk.
 LIMITS = {
@@ -142,6 +142,8 @@ def test_a_flipped_bit_in_each_kind_of_cached_file_is_cured(start_server, name, 
     server.cli("gc", name, "--now")
     clients.push()
     clients.read_all()
+    # A run of git may outlast its request by a moment, and with it its trace.
+    until(lambda: not server.files("cache/*/scratch/*/trace-*"))
     assert cached_files(server).keys() == KINDS.keys()
 
     chance = random.Random(1)
