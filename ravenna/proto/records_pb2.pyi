@@ -59,7 +59,7 @@ class Backup(_message.Message):
     def __init__(self, id: _Optional[str] = ..., started_ms: _Optional[int] = ..., repositories: _Optional[_Iterable[_Union[BackupRepository, _Mapping]]] = ..., catalog: _Optional[_Mapping[str, bytes]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class BackupRepository(_message.Message):
-    __slots__ = ("header", "version", "checkpoint_version", "blobs", "lfs_generations", "has_queues", "updated_ms")
+    __slots__ = ("header", "version", "checkpoint_version", "blobs", "lfs_generations", "has_queues", "updated_ms", "lost_lfs_oids")
     class LfsGenerationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +74,7 @@ class BackupRepository(_message.Message):
     LFS_GENERATIONS_FIELD_NUMBER: _ClassVar[int]
     HAS_QUEUES_FIELD_NUMBER: _ClassVar[int]
     UPDATED_MS_FIELD_NUMBER: _ClassVar[int]
+    LOST_LFS_OIDS_FIELD_NUMBER: _ClassVar[int]
     header: Header
     version: int
     checkpoint_version: int
@@ -81,7 +82,8 @@ class BackupRepository(_message.Message):
     lfs_generations: _containers.ScalarMap[str, int]
     has_queues: bool
     updated_ms: int
-    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., version: _Optional[int] = ..., checkpoint_version: _Optional[int] = ..., blobs: _Optional[_Iterable[_Union[BackupBlob, _Mapping]]] = ..., lfs_generations: _Optional[_Mapping[str, int]] = ..., has_queues: _Optional[bool] = ..., updated_ms: _Optional[int] = ...) -> None: ...
+    lost_lfs_oids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., version: _Optional[int] = ..., checkpoint_version: _Optional[int] = ..., blobs: _Optional[_Iterable[_Union[BackupBlob, _Mapping]]] = ..., lfs_generations: _Optional[_Mapping[str, int]] = ..., has_queues: _Optional[bool] = ..., updated_ms: _Optional[int] = ..., lost_lfs_oids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class BackupBlob(_message.Message):
     __slots__ = ("path", "bytes", "crc32", "modified_ms", "last_version")

@@ -7,7 +7,7 @@ pointers, and a sound repository may have some whose objects were never uploaded
 them only in a folder that may be such a copy.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -106,7 +106,7 @@ async def lesser_losses(
     return losses
 
 
-def describe_lost(lfs_oids: set[str]) -> str:
+def describe_lost(lfs_oids: Collection[str]) -> str:
     """Say that these LFS objects are missing."""
     return f"it lacks {len(lfs_oids)} LFS object(s) that were uploaded, such as {min(lfs_oids)}"
 

@@ -61,7 +61,6 @@ class RepositoryCopier:
     def __init__(
         self, repository_id: str, previous: pb.BackupRepository | None, resources: CopyResources
     ) -> None:
-        self.lost_lfs_oids: set[str] = set()  # neither the server nor the backup has these
         self._id = repository_id
         self._prefix = repository_prefix(repository_id)
         self._resources = resources
@@ -153,7 +152,7 @@ class RepositoryCopier:
         objects = LfsObjects(self._id, self._resources.source, self._runtime)
         noted = await noted_uploads(self._resources.refcas.scan_keys, self._id)
         unseen_oids = sorted(absent_oids | (noted.keys() - lfs_objects.keys()))
-        self.lost_lfs_oids = {oid for oid in unseen_oids if await objects.is_lost(oid, noted.get(oid))}
+        lost_oids = [oid for oid in unseen_oids if await objects.is_lost(oid, noted.get(oid))]
         generations = dict.fromkeys(absent_oids, 1)  # These have been erased, or are lost.
         generations |= {oid: _lfs_name(path)[1] for oid, path in lfs_objects.items()}
         return pb.BackupRepository(
@@ -164,6 +163,7 @@ class RepositoryCopier:
             has_queues=bool(state.queues.by_branch),
             blobs=[self._done[path] for path in checks],
             lfs_generations={oid: generation for oid, generation in generations.items() if generation},
+            lost_lfs_oids=lost_oids,
         )
 
     def _pack_checks(self, state: State) -> dict[str, _Check]:

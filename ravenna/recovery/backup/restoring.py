@@ -125,8 +125,8 @@ async def _start_log(copy: pb.BackupRepository, log: LogStore, blobs: BlobStore,
     """Start a repository's log where its archive ends, and have a compactor look at it."""
     repository_id = copy.header.repository_id
     records = LfsRecords(repository_id, blobs, runtime)
-    for oid, generation in copy.lfs_generations.items():
-        await records.swap(oid, LfsRecord(generation))
+    for oid, record in _lfs_records(copy, runtime.now_ms()).items():
+        await records.swap(oid, record)
     later_segments = [blob for blob in copy.blobs if blob.last_version > copy.checkpoint_version]
     mark = pb.ArchiveMark(
         checkpoint_version=copy.checkpoint_version,
@@ -135,3 +135,12 @@ async def _start_log(copy: pb.BackupRepository, log: LogStore, blobs: BlobStore,
     )
     await adoption.set_head(log, repository_id, copy.version, wrap(mark))
     await schedule.schedule(log, runtime, repository_id, 0)
+
+
+def _lfs_records(copy: pb.BackupRepository, now_ms: int) -> dict[str, LfsRecord]:
+    """The records that a repository's LFS objects need after a restore, by oid."""
+    records = {oid: LfsRecord(generation) for oid, generation in copy.lfs_generations.items()}
+    # A lost object stays in use, so that it is reported until someone uploads it again or gives it up.
+    for oid in copy.lost_lfs_oids:
+        records[oid] = LfsRecord(copy.lfs_generations.get(oid, 0), used_ms=now_ms)
+    return records

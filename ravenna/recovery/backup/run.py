@@ -115,9 +115,9 @@ class BackupRun:
             copier = RepositoryCopier(repository_id, previous, self._resources)
             try:
                 copy = await copier.run()
-                if copy and copier.lost_lfs_oids:
+                if copy and copy.lost_lfs_oids:
                     self._problems[repository_id] = (
-                        f"{name} is copied, but {describe_lost(copier.lost_lfs_oids)}"
+                        f"{name} is copied, but {describe_lost(copy.lost_lfs_oids)}"
                     )
             except DataLoss as damage:  # One repository's damage must not leave the others with no backup.
                 copy = self._copies.get(repository_id, previous)

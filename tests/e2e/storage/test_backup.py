@@ -495,6 +495,35 @@ def test_a_lost_lfs_object_of_an_old_commit_is_reported_until_it_is_given_up(sou
     back_up(source, tmp_path / "backup")
 
 
+@pytest.mark.parametrize("remedy", ["upload", "purge"])
+@pytest.mark.parametrize("lacking", ["lfs/*/*", "lfs*/*/*"], ids=["object", "object and record"])
+def test_a_backup_that_lacks_an_lfs_object_does_not_start_as_sound(
+    source, work, tmp_path, start_on, lacking, remedy
+):
+    work.use_lfs()
+    work.commit(b"large", "file.bin")
+    work.git("push", source.url(NAME), "main:old")
+    work.git("push", source.url(NAME), ":old")  # A purge takes only what no ref reaches.
+    source.kill()
+    [lost] = stored(source.data, "lfs/*/*")
+    for path in stored(source.data, lacking):
+        path.unlink()
+    source.start()
+    assert source.cli("backup", tmp_path / "backup/data", check=False).returncode == 1
+
+    restored = start_on(tmp_path / "backup", compactors=1)
+    assert f"{NAME}: {LOST_UPLOAD}" in restored.greeting
+    assert readiness(restored) == (200, "1 repositories are not whole; the server's log names them")
+    assert [lost.name in problem for problem in restored.client.check(NAME).problems] == [True]
+
+    if remedy == "upload":
+        work.git("lfs", "push", "--all", restored.url(NAME))
+    else:
+        restored.cli("purge", NAME, f"sha256:{lost.name}", "--yes")
+    until(lambda: readiness(restored) == (200, "ok"))
+    assert restored.client.check(NAME).problems == []
+
+
 def test_what_a_start_has_not_waited_for_is_still_reported_by_every_worker(source, tmp_path, start_on):
     source.stop()
     [pack] = source.stored_packs()
