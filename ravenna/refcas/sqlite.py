@@ -183,9 +183,11 @@ class SqliteLog:
             self._db.execute("PRAGMA journal_size_limit = 0")  # The next commit then cuts off the rest.
             try:
                 with self._transaction():
-                    sqlite_checksum.touch(self._db)
+                    has_checksum = sqlite_checksum.touch(self._db)
             finally:
                 self._db.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
+            if not has_checksum:  # Then nothing has been committed.
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
 
         await self._run(empty)
 

@@ -39,9 +39,10 @@ def add(db: sqlite3.Connection, change: int) -> None:
     db.execute("UPDATE heads SET version = (version + ?) & ? WHERE log = ?", (change, _MASK, _ROW))
 
 
-def touch(db: sqlite3.Connection) -> None:
-    """Have the sum's page written again. SQLite leaves out a write that changes nothing."""
-    db.execute("UPDATE heads SET trimmed = trimmed + 1 WHERE log = ?", (_ROW,))
+def touch(db: sqlite3.Connection) -> bool:
+    """Have the sum's page written again. Returns False if the log has no sum yet."""
+    # SQLite leaves out a write that changes nothing.
+    return bool(db.execute("UPDATE heads SET trimmed = trimmed + 1 WHERE log = ?", (_ROW,)).rowcount)
 
 
 def start(db: sqlite3.Connection) -> None:

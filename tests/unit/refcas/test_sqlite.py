@@ -50,9 +50,12 @@ async def test_a_long_read_lets_a_trim_in_between_its_pages_and_leaves_no_gap(tm
     await log.close()
 
 
-async def test_no_file_keeps_a_trimmed_record_once_the_wal_is_emptied(tmp_path):
+@pytest.mark.parametrize("has_checksum", [True, False])
+async def test_no_file_keeps_a_trimmed_record_once_the_wal_is_emptied(tmp_path, has_checksum):
     log = SqliteLog(tmp_path / "log", InlineThreads())
     await log.open()
+    if not has_checksum:  # as after an upgrade on a full disk
+        log._db.executescript("DELETE FROM heads; PRAGMA user_version = 1")
     for version in range(1, 51):
         await log.append("a", version - 1, version, b"secret" * 1000)
         if version == 25:  # The first half is then in the main file.
