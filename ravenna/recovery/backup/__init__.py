@@ -10,6 +10,7 @@ takes something of that version first, at a newer one.
 
     destination.py  a backup's store: whose it is, its manifest, and the lease of the run that writes it
     repository.py   copies one repository, and verifies each blob
+    lfs.py          which LFS objects are copied, and their records after a restore
     catalog.py      the catalog that goes with the copied repositories. Pure.
     run.py          `ravenna backup`
     restoring.py    makes an installation of a backup

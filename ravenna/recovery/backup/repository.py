@@ -6,7 +6,7 @@ index. Each blob is checked against what the repository knows of it, and is read
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from ravenna.blob import BlobInfo, BlobMissing, BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable, disk_errors
 from ravenna.packs.lfs.objects import LFS, LfsObjects
-from ravenna.packs.lfs.records import LFS_ORPHANS, LFS_RECORDS, LfsRecords
+from ravenna.packs.lfs.records import LFS_ORPHANS
 from ravenna.packs.lfs.upload_notes import noted_uploads
 from ravenna.packs.store.stored import (
     PACKS,
@@ -30,6 +30,7 @@ from ravenna.packs.store.stored import (
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap_large
 from ravenna.recovery.archived import archived_state
+from ravenna.recovery.backup.lfs import LfsSurvey, lfs_name
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPARES, Archive, repository_prefix
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
@@ -126,14 +127,14 @@ class RepositoryCopier:
         known = self._in_source.keys() | self._previous.keys()
         known |= {path.replace(SPARES, SEGMENTS, 1) for path in _under(self._in_source, SPARES)}
         checkpoints, segments = retained_log(state, _versions(known, CHECKPOINTS), _versions(known, SEGMENTS))
-        lfs_objects = await self._lfs_objects(known)
+        lfs = await self._survey_lfs()
 
         checks = self._pack_checks(state)  # They come first, since compaction replaces them soonest.
         checks |= {path: partial(self._check_record, pb.Checkpoint, path) for path in checkpoints}
         checks |= {path: partial(self._check_record, pb.ArchiveSegment, path) for path in segments}
         for path in _under(self._in_source, LFS_ORPHANS):
             checks[path] = partial(self._check_record, pb.LfsOrphans, path)
-        checks |= {path: partial(self._check_lfs_object, path) for path in lfs_objects.values()}
+        checks |= {path: partial(self._check_lfs_object, path) for path in lfs.paths.values()}
         at_once = self._runtime.limits.compactor.backup_blobs_at_once
         await for_each(
             checks, lambda path: self._copy_or_mend(path, checks[path], segments.get(path)), at_once
@@ -147,14 +148,6 @@ class RepositoryCopier:
                 raise DataLoss(f"version {version + 1} is missing from {self._prefix}/{SEGMENTS}")
             version = last_versions[version + 1]
 
-        recorded_oids = {path.rpartition("/")[2] for path in _under(self._in_source, LFS_RECORDS)}
-        absent_oids = recorded_oids - lfs_objects.keys()
-        objects = LfsObjects(self._id, self._resources.source, self._runtime)
-        noted = await noted_uploads(self._resources.refcas.scan_keys, self._id)
-        unseen_oids = sorted(absent_oids | (noted.keys() - lfs_objects.keys()))
-        lost_oids = [oid for oid in unseen_oids if await objects.is_lost(oid, noted.get(oid))]
-        generations = dict.fromkeys(absent_oids, 1)  # These have been erased, or are lost.
-        generations |= {oid: _lfs_name(path)[1] for oid, path in lfs_objects.items()}
         return pb.BackupRepository(
             header=state.header,
             version=state.version,
@@ -162,8 +155,8 @@ class RepositoryCopier:
             updated_ms=state.updated_ms,
             has_queues=bool(state.queues.by_branch),
             blobs=[self._done[path] for path in checks],
-            lfs_generations={oid: generation for oid, generation in generations.items() if generation},
-            lost_lfs_oids=lost_oids,
+            lfs_generations=lfs.generations(),
+            lost_lfs_oids=sorted(lfs.lost_generations),
         )
 
     def _pack_checks(self, state: State) -> dict[str, _Check]:
@@ -174,15 +167,23 @@ class RepositoryCopier:
         blobs.append(list(accelerator_parts(self._id, state.header.accelerators).values()))
         return {self._path(parts[0].key): partial(_check_parts, parts) for parts in blobs if parts}
 
-    async def _lfs_objects(self, known: Iterable[str]) -> dict[str, str]:
-        """The path of each LFS object's newest generation, by oid, without those that have been erased."""
-        records = LfsRecords(self._id, self._resources.source, self._runtime)
-        found = {}
-        for path in sorted(_under(known, LFS), key=_lfs_name):
-            oid, generation = _lfs_name(path)
-            if path in self._in_source or (await records.get(oid)).generation == generation:
-                found[oid] = path
-        return found
+    async def _survey_lfs(self) -> LfsSurvey:
+        source = self._resources.source
+
+        async def still_holds(path: str) -> bool:
+            return await self._still_holds(self._previous[path])
+
+        async def list_again() -> Collection[str]:
+            listed = {self._path(blob.key): blob async for blob in source.list(f"{self._prefix}/{LFS}")}
+            self._in_source |= listed
+            return listed
+
+        noted = await noted_uploads(self._resources.refcas.scan_keys, self._id)
+        survey = LfsSurvey(LfsObjects(self._id, source, self._runtime), noted)
+        survey.add_stored(self._in_source)
+        await survey.add_kept(self._previous, still_holds)
+        await survey.add_unseen(self._in_source, list_again)
+        return survey
 
     async def _copy_or_mend(self, path: str, check: _Check, segment_start: int | None) -> None:
         """Copy a blob. If it is a damaged segment that has a spare, mend it in the source first."""
@@ -268,7 +269,7 @@ class RepositoryCopier:
 
     def _check_lfs_object(self, path: str, file: Path) -> None:
         with file.open("rb") as content:
-            if hashlib.file_digest(content, "sha256").hexdigest() != _lfs_name(path)[0]:
+            if hashlib.file_digest(content, "sha256").hexdigest() != lfs_name(path)[0]:
                 raise DataLoss(f"{self._prefix}/{path} is corrupt in the blob store")
 
     async def _list(self, blobs: BlobStore) -> dict[str, BlobInfo]:
@@ -314,12 +315,6 @@ def _under(paths: Iterable[str], directory: str) -> list[str]:
 def _versions(paths: Iterable[str], directory: str) -> dict[str, int]:
     names = {path: path.rpartition("/")[2] for path in sorted(_under(paths, directory))}
     return {path: int(name) for path, name in names.items() if name.isdecimal()}
-
-
-def _lfs_name(path: str) -> tuple[str, int]:
-    """The oid and the generation in the path of an LFS object."""
-    oid, _, generation = path.rpartition("/")[2].partition(".")
-    return oid, int(generation) if generation.isdecimal() else 0
 
 
 def _check_parts(parts: Sequence[BlobPart], file: Path) -> None:

@@ -6,7 +6,7 @@ Every step can be repeated, and nothing is changed unless all that the manifest 
 from ravenna.blob import BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import FailedPrecondition
-from ravenna.packs.lfs.records import LfsRecord, LfsRecords
+from ravenna.packs.lfs.records import LfsRecords
 from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
@@ -14,6 +14,7 @@ from ravenna.recovery import adoption
 from ravenna.recovery.archived import archived_state
 from ravenna.recovery.backup.catalog import restored_catalog
 from ravenna.recovery.backup.destination import MANIFEST, read_manifest
+from ravenna.recovery.backup.lfs import restored_records
 from ravenna.recovery.backup.run import keys_of
 from ravenna.recovery.restore import RestoredRepository, RestoreResult, restore_record, unique_name
 from ravenna.refcas import installation, schedule
@@ -74,6 +75,9 @@ async def restore_backup(
     # A run that was interrupted may have left later parts of the logs, which must not be taken for ours.
     await for_each(stored.keys() - keys_of(manifest.repositories).keys(), blobs.delete_for_reuse, _AT_ONCE)
     notes = await _settle_names(whole, blobs, runtime)
+    await for_each(
+        whole, lambda copy: _write_lfs_records(copy, manifest.started_ms, blobs, runtime), _AT_ONCE
+    )
     await for_each(whole, lambda copy: _start_log(copy, log, blobs, runtime), _AT_ONCE)
     report("restoring the catalog")
     rows = restored_catalog(manifest.catalog, whole, runtime.now_ms())
@@ -121,12 +125,17 @@ async def _rename(copy: pb.BackupRepository, blobs: BlobStore, runtime: Runtime)
     copy.version = copy.checkpoint_version = state.version
 
 
+async def _write_lfs_records(
+    copy: pb.BackupRepository, taken_ms: int, blobs: BlobStore, runtime: Runtime
+) -> None:
+    stored = LfsRecords(copy.header.repository_id, blobs, runtime)
+    records = restored_records(copy, taken_ms)
+    await for_each(records, lambda oid: stored.swap(oid, records[oid]), _AT_ONCE)
+
+
 async def _start_log(copy: pb.BackupRepository, log: LogStore, blobs: BlobStore, runtime: Runtime) -> None:
     """Start a repository's log where its archive ends, and have a compactor look at it."""
     repository_id = copy.header.repository_id
-    records = LfsRecords(repository_id, blobs, runtime)
-    for oid, record in _lfs_records(copy, runtime.now_ms()).items():
-        await records.swap(oid, record)
     later_segments = [blob for blob in copy.blobs if blob.last_version > copy.checkpoint_version]
     mark = pb.ArchiveMark(
         checkpoint_version=copy.checkpoint_version,
@@ -135,12 +144,3 @@ async def _start_log(copy: pb.BackupRepository, log: LogStore, blobs: BlobStore,
     )
     await adoption.set_head(log, repository_id, copy.version, wrap(mark))
     await schedule.schedule(log, runtime, repository_id, 0)
-
-
-def _lfs_records(copy: pb.BackupRepository, now_ms: int) -> dict[str, LfsRecord]:
-    """The records that a repository's LFS objects need after a restore, by oid."""
-    records = {oid: LfsRecord(generation) for oid, generation in copy.lfs_generations.items()}
-    # A lost object stays in use, so that it is reported until someone uploads it again or gives it up.
-    for oid in copy.lost_lfs_oids:
-        records[oid] = LfsRecord(copy.lfs_generations.get(oid, 0), used_ms=now_ms)
-    return records

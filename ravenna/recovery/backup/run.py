@@ -50,7 +50,7 @@ class BackupRun:
         # All by the repository's id.
         self._previous: dict[str, pb.BackupRepository] = {}
         self._copies: dict[str, pb.BackupRepository] = {}
-        self._names: dict[str, str] = {}  # as the catalog had them at the start
+        self._names: dict[str, str] = {}  # for messages, as the catalog had them at the start
         self._problems: dict[str, str] = {}
 
     async def run(self, installation_id: str) -> tuple[api.BackupResult, list[str]]:
@@ -102,6 +102,8 @@ class BackupRun:
             async for rows in keys.pages(self._refcas, prefix):
                 for key, value in rows:
                     name = key.removeprefix(prefix).partition(" ")[0]
+                    if prefix != catalog.NAMES:
+                        name += " (deleted)"
                     self._names[unwrap(pb.NameEntry, value, key).repository_id] = name
 
     async def _copy_all(self, repository_ids: Collection[str]) -> None:

@@ -1,7 +1,6 @@
 """Backups in process, with a collection, a rename or a fault at each step."""
 
 import copy
-import hashlib
 import itertools
 
 import pytest
@@ -9,78 +8,26 @@ import pytest
 from ravenna import layout
 from ravenna.blob import open_store
 from ravenna.errors import Aborted, FailedPrecondition, Unavailable
-from ravenna.git.lfs import Pointer
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import api_pb2 as api
 from ravenna.recovery.backup.destination import Destination
 from ravenna.recovery.backup.restoring import restore_backup
-from ravenna.recovery.backup.run import BackupRun
 from ravenna.services.node import data_folder
 from ravenna.services.node.offline import run_restore
-from tests.support.garbage import BASE, DAY, MAIN, OLD, A, B, gc, let_a_compactor_run, start
-from tests.support.memory import Intercepted, MemoryBlobs
-from tests.support.packs import snapshot
+from tests.support.backups import (
+    CONTENT,
+    NAMING,
+    POINTER,
+    Target,
+    back_up,
+    erase_branch,
+    restored,
+    upload,
+    with_lfs_file,
+)
+from tests.support.garbage import BASE, DAY, MAIN, OLD, A, B, let_a_compactor_run, start
 from tests.support.site import CALLER, NAME, Site
-
-CONTENT = b"an LFS object"
-POINTER = Pointer(hashlib.sha256(CONTENT).hexdigest(), len(CONTENT))
-NAMING = snapshot(POINTER.encode())
-
-
-class Target(Intercepted):
-    """A destination that runs an action before one of its calls, counted from now."""
-
-    def __init__(self, blobs=None):
-        super().__init__(blobs or MemoryBlobs())
-        self.countdown = -1
-        self.action = None
-
-    async def at(self, point):
-        await super().at(point)
-        if point.startswith("before"):
-            self.countdown -= 1
-            if self.countdown == 0:
-                await self.action()
-
-
-async def back_up(site, target, problem_count=0):
-    destination = Destination(target, 0, site.runtime)
-    run = BackupRun(site.refcas, site.blobs, destination, site.folder, site.runtime, ignore_progress)
-    result, problems = await run.run("source")
-    assert len(problems) == problem_count, problems
-    return result
-
-
-async def restored(site, target):
-    """Return a site that has been restored from a copy of the backup, and has passed fsck."""
-    new = Site(site.folder)
-    new.now = site.now
-    new.blobs.inner = copy.deepcopy(target.inner)
-    assert (await restore_backup(new.log, new.blobs, new.runtime, ignore_progress)).problems == []
-    assert await new.fsck() == []
-    return new
-
-
-async def with_lfs_file(folder):
-    """Return a site whose branch A names an LFS object."""
-    site = await start(folder)
-    await upload(site)
-    await site.push([(A, None, NAMING[0])], *NAMING)
-    return site
-
-
-async def upload(site):
-    async def chunks():
-        yield CONTENT
-
-    await LfsObjects(site.id, site.blobs, site.runtime).put(POINTER, chunks())
-
-
-async def erase_branch(site):
-    await site.push([(A, NAMING[0], None)])
-    site.now += 1
-    assert await gc(site) == []
 
 
 async def test_a_collection_at_any_step_leaves_a_whole_backup(tmp_path):
