@@ -1,6 +1,7 @@
 """Where a node meets backups: it opens a destination to write one, and starts on a folder that holds one."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -11,6 +12,7 @@ from ravenna.compaction.repository import JobResources
 from ravenna.errors import FailedPrecondition, InvalidArgument, disk_errors
 from ravenna.packs.store.workspace import ProgressCallback, ignore_progress
 from ravenna.proto import api_pb2 as api
+from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.backup.destination import Destination, refusal
 from ravenna.recovery.backup.restoring import holds_backup, restore_backup
 from ravenna.recovery.backup.run import BackupRun
@@ -28,12 +30,18 @@ _IN_EMPTY_FOLDER = {"lost+found", "lock", "blobs"}
 
 
 async def write_backup(
-    config: CompactorConfig, resources: JobResources, report: ProgressCallback
+    config: CompactorConfig,
+    resources: JobResources,
+    log_holders: Callable[[], Awaitable[list[pb.Member]]],
+    report: ProgressCallback,
 ) -> api.MaintenanceResult:
-    """Bring the backup at `config.destination` up to date. This is a compactor's job."""
+    """Bring the backup at `config.destination` up to date. This is a compactor's job.
+
+    `log_holders` gives the last heartbeats of the nodes that have the log.
+    """
     runtime = resources.runtime
     # The destination may have the only sound copy of the tokens and webhooks.
-    if config.has_log and await runtime.threads.run(live_copy.has_damaged_log, Path(config.data)):
+    if any(holder.has_damaged_log for holder in await log_holders()):
         raise FailedPrecondition(f"the backup is left as it was, since {live_copy.DAMAGED_LOG}")
     folder = _folder_of(config.destination)
     async with AsyncExitStack() as stack:
@@ -58,7 +66,7 @@ async def write_backup(
         result, problems = await run.run(config.identity.installation_id)
         if folder and config.keeps_admin_token:
             data_folder.copy_admin_token(Path(config.data), folder)
-    if config.has_log and await runtime.threads.run(live_copy.is_copy, Path(config.data), config.blob_url):
+    if any(holder.is_unsettled_copy for holder in await log_holders()):
         problems.append(
             "the server's data folder was copied while a server ran, and has not been found whole"
         )

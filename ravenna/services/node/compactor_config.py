@@ -23,7 +23,6 @@ class CompactorConfig:
     blob_url: str
     limits: Limits
     data: str = ""  # the node's data folder
-    has_log: bool = False  # whether the log is in that folder
     keeps_admin_token: bool = False  # whether the admin token is the one in that folder
     scratch: str = ""  # a directory of its own, which the node removes afterwards
 

@@ -123,7 +123,7 @@ async def _run(config: CompactorConfig, threads: ThreadPool, wait_for_logs: Call
             )
             if not config.job:
                 await run_compactor(resources)
-            await send_last(messages.Result(await _run_job(config, resources, report)))
+            await send_last(messages.Result(await _run_job(config, resources, membership, report)))
     except RavennaError as error:
         # Only the code and the text, since a subclass with other arguments does not survive pickling.
         await send_last(messages.Failure(from_code(error.code, str(error))))
@@ -169,11 +169,16 @@ async def _scrub_caches(
         return await scrub_all(membership, runtime.limits, repository_id, version)
 
 
+async def _log_holders(membership: Membership) -> list[pb.Member]:
+    """The last heartbeats of the nodes that have the log. With SQLite, that need not be the compactor's."""
+    return [peer.member for peer in await membership.wait_for(REFCAS)]
+
+
 async def _run_job(
-    config: CompactorConfig, resources: JobResources, report: _Reporter
+    config: CompactorConfig, resources: JobResources, membership: Membership, report: _Reporter
 ) -> api.MaintenanceResult:
     if config.job == "backup":
-        return await write_backup(config, resources, report)
+        return await write_backup(config, resources, partial(_log_holders, membership), report)
     if config.job == "fsck":
         fsck = Fsck(
             config.repository_id,
@@ -184,8 +189,7 @@ async def _run_job(
             report,
         )
         state, problems = await fsck.run(resources.scratch)
-        in_thread = resources.runtime.threads.run
-        if config.has_log and await in_thread(live_copy.has_damaged_log, Path(config.data)):
+        if any(holder.has_damaged_log for holder in await _log_holders(membership)):
             problems.append(live_copy.DAMAGED_LOG)
         if not state:  # The repository does not load.
             return api.MaintenanceResult(problems=problems)

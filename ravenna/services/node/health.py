@@ -61,6 +61,8 @@ class Health:
         member.problem = self.problem
         if self.start_check:
             member.is_torn = self.start_check.is_torn
+            member.has_damaged_log = self.start_check.has_damaged_log
+            member.is_unsettled_copy = self.start_check.is_copy
             member.check_warning = self.start_check.summary
         return copy_message(member)
 

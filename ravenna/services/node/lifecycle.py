@@ -223,7 +223,6 @@ class Node:
             blob_url=self._settings.blob_url,
             limits=self._limits,
             data=str(self._settings.options.data.absolute()),
-            has_log=not (self._settings.etcd or self._settings.join),
             keeps_admin_token=not self._settings.options.admin_token,
         )
 

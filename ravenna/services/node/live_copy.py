@@ -31,7 +31,6 @@ DAMAGED_LOG = "the log in the data folder is damaged; see docs/operating.md#a-to
 _STOPPED_FILE = "stopped"
 
 _MARK = re.compile(r"(?P<file>\d+:\d+:\d+) (?P<lock>\d+)")
-_DAMAGED_LOG_MARK = "damaged log"
 _FS_IOC_GETVERSION = 0x80087601  # from Linux's fs.h
 
 
@@ -69,19 +68,6 @@ def clear_mark(folder: Path, is_damaged: bool = False) -> None:
         _write_mark(folder / _STOPPED_FILE)
         if is_damaged:
             (folder / _STOPPED_FILE).unlink()
-
-
-def mark_log_as_damaged(folder: Path) -> None:
-    """Leave that finding for `fsck` and backups, which run in other processes."""
-    with suppress(OSError):
-        (folder / MARK_FILE).write_text(_DAMAGED_LOG_MARK)
-
-
-def has_damaged_log(folder: Path) -> bool:
-    """Whether the folder's server has found its log damaged."""
-    with suppress(OSError):
-        return read_line(folder / MARK_FILE) == _DAMAGED_LOG_MARK
-    return False
 
 
 def mark_as_doubtful(folder: Path) -> None:

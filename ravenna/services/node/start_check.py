@@ -42,6 +42,7 @@ class StartCheck:
         self, log_store: LogStore, blobs: BlobStore, runtime: Runtime, data_folder: Path | None, blob_url: str
     ) -> None:
         self.has_seen_all = asyncio.Event()
+        self.is_copy = False  # until it is found whole, or the operator accepts it
         self._may_start = asyncio.Event()  # It ends `wait`, and may be set before `has_seen_all`.
         self._has_outlasted_start = False
         self._log_store = log_store
@@ -49,7 +50,6 @@ class StartCheck:
         self._runtime = runtime
         self._data_folder = data_folder
         self._blob_url = blob_url
-        self._is_copy = False  # until it is found whole, or the operator accepts it
         self._is_known_folder = False  # whether a server has run in this very folder before
         self._may_be_copy = False  # after anything but a clean stop
         self._log_damage = ""  # It is looked for only then.
@@ -59,10 +59,15 @@ class StartCheck:
         self._problems: dict[str, Problem] = {}
 
     @property
+    def has_damaged_log(self) -> bool:
+        """Whether the log in the data folder has failed its check."""
+        return bool(self._log_damage)
+
+    @property
     def is_torn(self) -> bool:
         """Whether the server must report as not ready."""
         stops_clones = any(problem.stops_clones for problem in self._problems.values())
-        return bool(self._is_copy or self._log_damage or (self._data_folder and stops_clones))
+        return bool(self.is_copy or self._log_damage or (self._data_folder and stops_clones))
 
     @property
     def summary(self) -> str:
@@ -85,7 +90,7 @@ class StartCheck:
             for repository_id, problem in islice(self._problems.items(), _NAMES_SHOWN):
                 lines.append(f"    {self._names[repository_id]}: {problem.text}")
             lines.append(_ADVICE)
-            if self._is_copy and not any(problem.stops_clones for problem in self._problems.values()):
+            if self.is_copy and not any(problem.stops_clones for problem in self._problems.values()):
                 lines.append(_COPY_ADVICE)
             return "\n".join([*lines, "", ""])
         if self.summary:
@@ -97,8 +102,8 @@ class StartCheck:
         if self._data_folder:
             in_thread = self._runtime.threads.run
             self._may_be_copy = await in_thread(live_copy.may_be_copy, self._data_folder)
-            self._is_copy = await in_thread(live_copy.is_copy, self._data_folder, self._blob_url)
-            if self._is_copy:
+            self.is_copy = await in_thread(live_copy.is_copy, self._data_folder, self._blob_url)
+            if self.is_copy:
                 log.warning("the data folder was copied while its server ran, and may be torn")
             else:
                 self._is_known_folder = await in_thread(live_copy.is_known, self._data_folder)
@@ -117,7 +122,7 @@ class StartCheck:
 
     async def close(self) -> None:
         """Mark the data folder as stopped, unless the next start or a restore must still doubt it."""
-        if not self._data_folder or self._is_copy or self._log_damage:
+        if not self._data_folder or self.is_copy or self._log_damage:
             return
         is_checked = self.has_seen_all.is_set() and not self._unchecked
         if self._may_be_copy and (self._problems or not is_checked):
@@ -165,7 +170,7 @@ class StartCheck:
             return False
         if self._log_damage:
             log.error("the log in the data folder is damaged", extra={"cause": self._log_damage})
-            await self._runtime.threads.run(live_copy.mark_log_as_damaged, self._data_folder)
+            await self._runtime.threads.run(live_copy.mark_as_doubtful, self._data_folder)
         return True
 
     def _pending(self) -> list[str]:
@@ -232,10 +237,10 @@ class StartCheck:
 
     async def _settle_live_copy(self, has_seen_all: bool = True) -> None:
         """Stop treating the folder as a copy once it is whole, or the operator has removed its mark."""
-        if not (self._is_copy and self._data_folder):
+        if not (self.is_copy and self._data_folder):
             return
         in_thread = self._runtime.threads.run
         is_whole = has_seen_all and not self._pending()
         if is_whole or not await in_thread(live_copy.may_be_copy, self._data_folder):
             await in_thread(live_copy.set_mark, self._data_folder)
-            self._is_copy = False
+            self.is_copy = False

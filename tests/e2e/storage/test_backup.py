@@ -389,9 +389,13 @@ def test_a_copy_that_missed_an_upload_is_not_sound_over_the_killed_servers_folde
 
 
 def tear_log(server):
-    """Kill a server, and take away its one token, as an older page would. SQLite finds no fault in that."""
     server.client.check(NAME)  # This archives its log.
     server.kill()
+    drop_the_token(server)
+
+
+def drop_the_token(server):
+    """Take away a killed server's one token, as an older page would. SQLite finds no fault in that."""
     with closing(sqlite3.connect(server.data / "log.sqlite")) as log, log:
         assert log.execute("DELETE FROM catalog WHERE key LIKE 'tokens/%'").rowcount == 1
 
@@ -416,6 +420,22 @@ def test_a_log_from_two_moments_is_not_sound_over_the_killed_servers_folder(sour
     source.cli("restore", "--yes")
     source.start()
     assert (readiness(source), source.client.check(NAME).problems) == ((200, "ok"), [])
+
+
+def test_a_compactor_on_another_node_knows_of_a_damaged_log(start_server, work, tmp_path, start_on):
+    env = {"RAVENNA_ADMIN_TOKEN": "a" * 48}
+    source = start_server(env=env, flags=["--roles", "frontend,refcas,replica"])
+    work.commit()
+    work.git("push", source.url(NAME), "main")
+    source.new_token(NAME)
+    source.kill()
+    drop_the_token(source)
+    source.start()
+    flags = ["--join", source.address, "--roles", "compactor", "--blob", (source.data / "blobs").as_uri()]
+    start_on(tmp_path / "compactor", compactors=1, env=env, flags=flags)
+    until(lambda: b"data folder is damaged" in source.cli("fsck", NAME, check=False).stderr)
+    failed = source.cli("backup", tmp_path / "backup", check=False)
+    assert (failed.returncode, b"the backup is left as it was" in failed.stderr) == (1, True)
 
 
 def test_a_damaged_log_is_not_moved_and_does_not_follow_a_restore_into_etcd(source, tmp_path):

@@ -239,7 +239,7 @@ async def test_a_copy_is_not_ready_if_the_files_of_its_log_are_from_different_mo
     assert (check.is_torn, check.summary) == (True, "the log in the data folder is damaged")
     assert "ravenna restore" in check.warning()
     await check.close()
-    assert live_copy.may_be_copy(folder) and live_copy.has_damaged_log(folder)
+    assert live_copy.may_be_copy(folder) and not live_copy.is_known(folder)
 
 
 async def test_a_start_after_a_stop_with_damage_waits_even_if_a_crash_came_before(tmp_path):
