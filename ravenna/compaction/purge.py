@@ -26,6 +26,7 @@ from ravenna.compaction.retention import Purge
 from ravenna.errors import Aborted, FailedPrecondition
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.lfs.records import LfsRecord
+from ravenna.packs.lfs.upload_notes import noted_uploads
 from ravenna.packs.store.workspace import ProgressCallback, ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.bans import find_ban, lift_ban
@@ -133,10 +134,13 @@ async def _erase_lfs_object(repository: MaintainedRepository, ban: pb.Ban) -> bo
         await objects.records.swap(oid, condemned._replace(condemned=False))
         return False
 
+    # If the record has been lost, only a note knows which generation must end.
+    noted = await noted_uploads(repository.resources.refcas.scan_keys, repository.id)
+    generation = max(condemned.generation, noted.get(oid, 0))
     # An upload that is under way has the old generation, and deletes its own blob when it ends.
-    if not await objects.records.swap(oid, LfsRecord(condemned.generation + 1, tag=condemned.tag)):
+    if not await objects.records.swap(oid, LfsRecord(generation + 1, tag=condemned.tag)):
         raise Aborted("the LFS object has just been uploaded again")
     for blob in [blob async for blob in objects.blobs() if blob.oid == oid]:
-        if blob.generation <= condemned.generation:
+        if blob.generation <= generation:
             await objects.delete(oid, blob.generation)
     return True
