@@ -34,6 +34,14 @@ class ScrubRequest(_message.Message):
     version: int
     def __init__(self, repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
+class FolderFindings(_message.Message):
+    __slots__ = ("has_damaged_log", "is_copy")
+    HAS_DAMAGED_LOG_FIELD_NUMBER: _ClassVar[int]
+    IS_COPY_FIELD_NUMBER: _ClassVar[int]
+    has_damaged_log: bool
+    is_copy: bool
+    def __init__(self, has_damaged_log: _Optional[bool] = ..., is_copy: _Optional[bool] = ...) -> None: ...
+
 class Batch(_message.Message):
     __slots__ = ("frames", "closing", "storage_format")
     FRAMES_FIELD_NUMBER: _ClassVar[int]

@@ -106,7 +106,7 @@ class LinkSalt(_message.Message):
     def __init__(self, salt: _Optional[bytes] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "prefork_group", "worker", "nearby_address", "check_warning", "is_torn", "has_damaged_log", "is_unsettled_copy")
+    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "prefork_group", "worker", "nearby_address", "check_warning", "is_torn", "has_log_in_folder")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
@@ -122,8 +122,7 @@ class Member(_message.Message):
     NEARBY_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CHECK_WARNING_FIELD_NUMBER: _ClassVar[int]
     IS_TORN_FIELD_NUMBER: _ClassVar[int]
-    HAS_DAMAGED_LOG_FIELD_NUMBER: _ClassVar[int]
-    IS_UNSETTLED_COPY_FIELD_NUMBER: _ClassVar[int]
+    HAS_LOG_IN_FOLDER_FIELD_NUMBER: _ClassVar[int]
     address: str
     roles: _containers.RepeatedScalarFieldContainer[str]
     read_only: bool
@@ -139,9 +138,8 @@ class Member(_message.Message):
     nearby_address: str
     check_warning: str
     is_torn: bool
-    has_damaged_log: bool
-    is_unsettled_copy: bool
-    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., prefork_group: _Optional[str] = ..., worker: _Optional[int] = ..., nearby_address: _Optional[str] = ..., check_warning: _Optional[str] = ..., is_torn: _Optional[bool] = ..., has_damaged_log: _Optional[bool] = ..., is_unsettled_copy: _Optional[bool] = ...) -> None: ...
+    has_log_in_folder: bool
+    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., prefork_group: _Optional[str] = ..., worker: _Optional[int] = ..., nearby_address: _Optional[str] = ..., check_warning: _Optional[str] = ..., is_torn: _Optional[bool] = ..., has_log_in_folder: _Optional[bool] = ...) -> None: ...
 
 class NameEntry(_message.Message):
     __slots__ = ("repository_id", "earlier_generations")

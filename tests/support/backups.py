@@ -35,11 +35,15 @@ class Target(Intercepted):
                 await self.action()
 
 
-async def back_up(site, target, problem_count=0):
+async def find_nothing():
+    pass
+
+
+async def back_up(site, target, problem_count=0, check_source=find_nothing):
     """Run a backup, which must find that many problems, or with None any number."""
     destination = Destination(target, 0, site.runtime)
     run = BackupRun(site.refcas, site.blobs, destination, site.folder, site.runtime, ignore_progress)
-    result, problems = await run.run("source")
+    result, problems = await run.run("source", check_source)
     assert problem_count in (None, len(problems)), problems
     return result
 

@@ -1,7 +1,7 @@
 """`ravenna backup`: bring a backup up to date with a running installation."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,19 +53,24 @@ class BackupRun:
         self._names: dict[str, str] = {}  # for messages, as the catalog had them at the start
         self._problems: dict[str, str] = {}
 
-    async def run(self, installation_id: str) -> tuple[api.BackupResult, list[str]]:
-        """Return what was done, and a problem for each repository that could not be copied whole."""
+    async def run(
+        self, installation_id: str, check_source: Callable[[], Awaitable[None]]
+    ) -> tuple[api.BackupResult, list[str]]:
+        """Return what was done, and a problem for each repository that could not be copied whole.
+
+        `check_source` is awaited once all has been read. If it raises, the previous backup stays.
+        """
         await self._destination.claim(installation_id, self._report)
         renewals = self._runtime.tasks.spawn(self._destination.keep_renewing())
         try:
-            await self._update()
+            await self._update(check_source)
         finally:
             with suppress(RavennaError):  # The lease runs out by itself.
                 await self._destination.release()
             renewals.cancel()
         return self._result, sorted(self._problems.values())
 
-    async def _update(self) -> None:
+    async def _update(self, check_source: Callable[[], Awaitable[None]]) -> None:
         started_ms = self._runtime.now_ms()
         previous, tag = await read_manifest(self._destination.blobs, self._runtime)
         if previous:
@@ -87,6 +92,7 @@ class BackupRun:
         )
         async for rows in keys.pages(self._refcas, ""):
             manifest.catalog.update({key: value for key, value in rows if is_copied(key)})
+        await check_source()
         await self._destination.commit(manifest, tag)
 
         self._report("deleting what is no longer needed")

@@ -8,6 +8,7 @@ In the order in which `ravenna serve` meets them:
 - `roles`: building the Ref-CAS, replica, compactor and frontend of a node.
 - `health`: what a node says of itself in its heartbeats.
 - `start_check`, `live_copy`: finding what the blob store lacks, and knowing a copy of a running server.
+- `folder_check`: telling a compactor on any node what that check has found.
 - `backups`: opening a destination to write a backup, and starting on a folder that holds one.
 - `disk_space`: keeping enough room to recover from a full disk.
 - `compactors`, `compactor_config`, `compactor_process`: the compactors, which are child processes.

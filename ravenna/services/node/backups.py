@@ -1,7 +1,6 @@
 """Where a node meets backups: it opens a destination to write one, and starts on a folder that holds one."""
 
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -12,37 +11,41 @@ from ravenna.compaction.repository import JobResources
 from ravenna.errors import FailedPrecondition, InvalidArgument, disk_errors
 from ravenna.packs.store.workspace import ProgressCallback, ignore_progress
 from ravenna.proto import api_pb2 as api
-from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.backup.destination import Destination, refusal
 from ravenna.recovery.backup.restoring import holds_backup, restore_backup
 from ravenna.recovery.backup.run import BackupRun
 from ravenna.refcas import installation
 from ravenna.refcas.logstore import LogStore
 from ravenna.runtime import Runtime, time_text
+from ravenna.services.cluster.membership import Membership
 from ravenna.services.node import data_folder, live_copy
 from ravenna.services.node.compactor_config import CompactorConfig
+from ravenna.services.node.folder_check import ask_for_findings
 
 log = logging.getLogger(__name__)
 
 _BUCKET_SCHEMES = ("s3://", "az://")
 # What an empty disk has, or a first run that was ended before it wrote anything.
 _IN_EMPTY_FOLDER = {"lost+found", "lock", "blobs"}
+_COPIED_FOLDER = "the server's data folder was copied while a server ran, and has not been found whole"
 
 
 async def write_backup(
-    config: CompactorConfig,
-    resources: JobResources,
-    log_holders: Callable[[], Awaitable[list[pb.Member]]],
-    report: ProgressCallback,
+    config: CompactorConfig, resources: JobResources, membership: Membership, report: ProgressCallback
 ) -> api.MaintenanceResult:
-    """Bring the backup at `config.destination` up to date. This is a compactor's job.
-
-    `log_holders` gives the last heartbeats of the nodes that have the log.
-    """
+    """Bring the backup at `config.destination` up to date. This is a compactor's job."""
     runtime = resources.runtime
-    # The destination may have the only sound copy of the tokens and webhooks.
-    if any(holder.has_damaged_log for holder in await log_holders()):
-        raise FailedPrecondition(f"the backup is left as it was, since {live_copy.DAMAGED_LOG}")
+    is_copy = False
+
+    async def check_source() -> None:
+        nonlocal is_copy
+        findings = await ask_for_findings(membership)
+        # The destination may have the only sound copy of the tokens and webhooks.
+        if findings.has_damaged_log:
+            raise FailedPrecondition(f"the backup is left as it was, since {live_copy.DAMAGED_LOG}")
+        is_copy = findings.is_copy
+
+    await check_source()
     folder = _folder_of(config.destination)
     async with AsyncExitStack() as stack:
         if folder:
@@ -63,13 +66,11 @@ async def write_backup(
             report,
             config.recheck,
         )
-        result, problems = await run.run(config.identity.installation_id)
+        result, problems = await run.run(config.identity.installation_id, check_source)
         if folder and config.keeps_admin_token:
             data_folder.copy_admin_token(Path(config.data), folder)
-    if any(holder.is_unsettled_copy for holder in await log_holders()):
-        problems.append(
-            "the server's data folder was copied while a server ran, and has not been found whole"
-        )
+    if is_copy:
+        problems.append(_COPIED_FOLDER)
     result.destination = str(folder or config.destination)
     result.node = config.node_address
     return api.MaintenanceResult(backup=result, problems=problems[: runtime.limits.compactor.problems_max])

@@ -41,6 +41,7 @@ from ravenna.services.cluster.refcas_router import RoutedRefCas
 from ravenna.services.node import live_copy
 from ravenna.services.node.backups import write_backup
 from ravenna.services.node.compactor_config import CompactorConfig, CounterIncrements
+from ravenna.services.node.folder_check import ask_for_findings
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
 
@@ -169,16 +170,11 @@ async def _scrub_caches(
         return await scrub_all(membership, runtime.limits, repository_id, version)
 
 
-async def _log_holders(membership: Membership) -> list[pb.Member]:
-    """The last heartbeats of the nodes that have the log. With SQLite, that need not be the compactor's."""
-    return [peer.member for peer in await membership.wait_for(REFCAS)]
-
-
 async def _run_job(
     config: CompactorConfig, resources: JobResources, membership: Membership, report: _Reporter
 ) -> api.MaintenanceResult:
     if config.job == "backup":
-        return await write_backup(config, resources, partial(_log_holders, membership), report)
+        return await write_backup(config, resources, membership, report)
     if config.job == "fsck":
         fsck = Fsck(
             config.repository_id,
@@ -189,7 +185,8 @@ async def _run_job(
             report,
         )
         state, problems = await fsck.run(resources.scratch)
-        if any(holder.has_damaged_log for holder in await _log_holders(membership)):
+        findings = await ask_for_findings(membership)
+        if findings.has_damaged_log:
             problems.append(live_copy.DAMAGED_LOG)
         if not state:  # The repository does not load.
             return api.MaintenanceResult(problems=problems)

@@ -37,6 +37,7 @@ class Health:
             nearby_address=local_address if prefork_group else "",  # Only the node's other workers use it.
             worker=settings.worker,
             roles=settings.roles,
+            has_log_in_folder=not (settings.etcd or settings.join),
             read_only=settings.options.read_only,
             max_staleness_ms=runtime.limits.staleness_ms_max,
             started_ms=runtime.now_ms(),
@@ -61,8 +62,6 @@ class Health:
         member.problem = self.problem
         if self.start_check:
             member.is_torn = self.start_check.is_torn
-            member.has_damaged_log = self.start_check.has_damaged_log
-            member.is_unsettled_copy = self.start_check.is_copy
             member.check_warning = self.start_check.summary
         return copy_message(member)
 

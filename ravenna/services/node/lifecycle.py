@@ -34,6 +34,7 @@ from ravenna.services.cluster.status import DirectoryMethods
 from ravenna.services.frontend.application import Frontend
 from ravenna.services.frontend.grpc import GrpcServer
 from ravenna.services.frontend.http import HttpServer
+from ravenna.services.node import folder_check
 from ravenna.services.node.compactor_config import CompactorConfig
 from ravenna.services.node.disk_space import DiskWatch, ReservingStore
 from ravenna.services.node.health import Health
@@ -199,6 +200,7 @@ class Node:
         self._health.start_check = check
         self._periodic_jobs.spawn(check.run())
         if data_folder:
+            self._links.methods |= methods_of(folder_check.SERVICE, folder_check.DataFolderMethods(check))
             await check.wait()
 
     def _check_result(self) -> tuple[bool, str]:

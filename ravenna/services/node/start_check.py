@@ -41,6 +41,7 @@ class StartCheck:
     def __init__(
         self, log_store: LogStore, blobs: BlobStore, runtime: Runtime, data_folder: Path | None, blob_url: str
     ) -> None:
+        self.has_checked_log = asyncio.Event()
         self.has_seen_all = asyncio.Event()
         self.is_copy = False  # until it is found whole, or the operator accepts it
         self._may_start = asyncio.Event()  # It ends `wait`, and may be set before `has_seen_all`.
@@ -136,6 +137,7 @@ class StartCheck:
         rest_seconds_min = self._runtime.limits.compactor.start_check_again_seconds
         while not await self._check_log():
             await asyncio.sleep(rest_seconds_min)
+        self.has_checked_log.set()
         if self._log_damage:  # Then its list of repositories cannot be trusted either.
             self.has_seen_all.set()
             self._may_start.set()

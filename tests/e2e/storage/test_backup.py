@@ -424,17 +424,21 @@ def test_a_log_from_two_moments_is_not_sound_over_the_killed_servers_folder(sour
 
 def test_a_compactor_on_another_node_knows_of_a_damaged_log(start_server, work, tmp_path, start_on):
     env = {"RAVENNA_ADMIN_TOKEN": "a" * 48}
-    source = start_server(env=env, flags=["--roles", "frontend,refcas,replica"])
+    source = start_server(env=env)
     work.commit()
     work.git("push", source.url(NAME), "main")
     source.new_token(NAME)
+    blob_url = (source.data / "blobs").as_uri()
+    flags = ["--join", source.address, "--roles", "frontend,compactor", "--blob", blob_url]
+    # So all that it has heard of the other node is from before the restart.
+    limits = {"heartbeat_seconds": 600}
+    joined = start_on(tmp_path / "joined", compactors=1, env=env, flags=flags, limits=limits)
     source.kill()
     drop_the_token(source)
     source.start()
-    flags = ["--join", source.address, "--roles", "compactor", "--blob", (source.data / "blobs").as_uri()]
-    start_on(tmp_path / "compactor", compactors=1, env=env, flags=flags)
-    until(lambda: b"data folder is damaged" in source.cli("fsck", NAME, check=False).stderr)
-    failed = source.cli("backup", tmp_path / "backup", check=False)
+
+    until(lambda: b"data folder is damaged" in joined.cli("fsck", NAME, check=False).stderr)
+    failed = joined.cli("backup", tmp_path / "backup", check=False)
     assert (failed.returncode, b"the backup is left as it was" in failed.stderr) == (1, True)
 
 
@@ -455,12 +459,37 @@ def test_a_damaged_log_is_not_moved_and_does_not_follow_a_restore_into_etcd(sour
         source.stop()
 
 
-@pytest.mark.parametrize("remedy", ["upload", "purge"])
-def test_an_upload_that_a_copy_missed_can_be_made_again_or_given_up(source, work, remedy):
+def upload_for_a_deleted_branch(source, work):
+    """Store an LFS object that no ref reaches, so that it can be purged."""
     work.use_lfs()
     work.commit(b"large", "file.bin")
     work.git("push", source.url(NAME), "main:old")
     work.git("push", source.url(NAME), ":old")
+
+
+def test_one_purge_gives_up_an_object_that_was_uploaded_twice_and_lost_with_its_record(
+    source, work, tmp_path
+):
+    upload_for_a_deleted_branch(source, work)
+    source.cli("gc", NAME, "--retain", "0s", "--now")
+    work.git("lfs", "push", "--all", source.url(NAME))
+    back_up(source, tmp_path / "backup")
+    source.stop()
+    [lost, record] = stored(source.data, "lfs*/*/*")
+    assert lost.name == f"{record.name}.1"
+    lost.unlink()
+    record.unlink()
+    source.start()
+
+    source.cli("purge", NAME, f"sha256:{record.name}", "--yes")
+    assert source.client.check(NAME).problems == []
+    back_up(source, tmp_path / "backup")
+    assert stored(tmp_path / "backup", "lfs/*/*") == []
+
+
+@pytest.mark.parametrize("remedy", ["upload", "purge"])
+def test_an_upload_that_a_copy_missed_can_be_made_again_or_given_up(source, work, remedy):
+    upload_for_a_deleted_branch(source, work)
     source.kill()
     [lost, record] = stored(source.data, "lfs*/*/*")
     lost.unlink()
@@ -496,10 +525,7 @@ def test_a_pointer_whose_object_was_never_uploaded_holds_back_no_start(source, w
 
 
 def test_a_lost_lfs_object_of_an_old_commit_is_reported_until_it_is_given_up(source, work, tmp_path):
-    work.use_lfs()
-    work.commit(b"large", "file.bin")
-    work.git("push", source.url(NAME), "main:old")
-    work.git("push", source.url(NAME), ":old")
+    upload_for_a_deleted_branch(source, work)
     source.stop()
     [lost] = stored(source.data, "lfs/*/*")
     lost.unlink()
@@ -520,10 +546,7 @@ def test_a_lost_lfs_object_of_an_old_commit_is_reported_until_it_is_given_up(sou
 def test_a_backup_that_lacks_an_lfs_object_does_not_start_as_sound(
     source, work, tmp_path, start_on, lacking, remedy
 ):
-    work.use_lfs()
-    work.commit(b"large", "file.bin")
-    work.git("push", source.url(NAME), "main:old")
-    work.git("push", source.url(NAME), ":old")  # A purge takes only what no ref reaches.
+    upload_for_a_deleted_branch(source, work)
     source.kill()
     [lost] = stored(source.data, "lfs/*/*")
     for path in stored(source.data, lacking):

@@ -142,6 +142,21 @@ async def test_a_server_that_is_behind_its_backup_does_not_overwrite_it(tmp_path
     assert B in await (await restored(ahead, target)).refs()
 
 
+async def test_a_source_that_is_found_damaged_after_it_was_read_leaves_the_old_backup(tmp_path):
+    site = await with_lfs_file(tmp_path)
+    target = Target()
+    await back_up(site, target)
+    old_refs = await site.refs()
+    await erase_branch(site)
+
+    async def find_damage():
+        raise FailedPrecondition("damaged")
+
+    with pytest.raises(FailedPrecondition, match="damaged"):
+        await back_up(site, target, check_source=find_damage)
+    assert await (await restored(site, target)).refs() == old_refs
+
+
 async def test_a_run_whose_destination_is_taken_over_commits_nothing(tmp_path):
     site = await start(tmp_path)
     target = Target()
