@@ -34,6 +34,11 @@ async def begin(log: LogStore, command: str, origin: pb.Installation, runtime: R
     if is_empty:
         await installation.claim(log, new)
     found, _ = await installation.read_from_log(log)
+    if found and found.id == origin.id and not found.unfinished:
+        raise FailedPrecondition(
+            f"the log holds this blob store's installation {found.id} already, and a {command} needs an "
+            f"empty one; if an earlier {command} was cut off at its very end, just start the server"
+        )
     # If an earlier run has taken over the blob store, the origin that is read from there is `found` itself.
     if not found or found.unfinished != command or origin.id not in (found.id, found.origin_id):
         whose = f"installation {found.id}" if found else "other data"
@@ -81,12 +86,20 @@ async def set_key(log: LogStore, key: str, value: bytes | None) -> None:
 
 
 async def finish(log: LogStore, blobs: BlobStore) -> None:
-    """Mark the new installation as finished, so that nodes may start on it."""
+    """Mark the new installation as finished in both stores."""
+    await finish_log(log)
+    await installation.begin_archive_round(log, blobs)
+
+
+async def finish_log(log: LogStore) -> None:
+    """Mark the new installation as finished, so that nodes may start on it.
+
+    The blob store's record follows with the next archive round.
+    """
     found, _ = await installation.read_from_log(log)
     assert found
     found.unfinished = ""
     await set_key(log, installation.KEY, wrap(found))
-    await installation.begin_archive_round(log, blobs)
 
 
 async def repository_ids(blobs: BlobStore) -> list[str]:

@@ -1,7 +1,13 @@
 """Make an installation of a backup, in place: its store becomes the blob store, and gets a new log.
 
 Every step can be repeated, and nothing is changed unless all that the manifest names is there.
+
+The manifest has the hooks' secrets, which a live blob store does not hold. So it is deleted once the log is
+finished, and before the blob store's record says so. If a restore dies between the two, `holds_backup` is
+still true, and the next restore or start deletes the manifest.
 """
+
+from collections.abc import Iterable, Mapping
 
 from ravenna.blob import BlobStore
 from ravenna.concurrency.fan_out import for_each
@@ -53,9 +59,57 @@ async def restore_backup(
 
     report("checking the backup")
     stored = {blob.key: blob.size_bytes async for blob in blobs.list(adoption.REPOSITORIES)}
+    whole, problems = _sort_out(manifest.repositories, stored)
+    if problems and not skip_damaged:
+        return RestoreResult("", manifest.started_ms, [], [], problems, from_backup=True)
+    repositories, notes = _settle_names(whole)
+    notes += [f"when the backup was taken, {problem}" for problem in manifest.problems]
+
+    new, _ = await installation.read_from_log(log)
+    if not new or new.unfinished or new.id != owner.id:
+        # The origin is the backup, even if the unfinished restore of another log has the store by now.
+        origin = pb.Installation(id=manifest.id, archived_ms=owner.archived_ms)
+        new = await adoption.begin(log, "restore", origin, runtime)
+        # A run that has begun since the manifest was read has changed the tag, and perhaps the blobs.
+        if owner.id != new.id and not await blobs.replace(installation.KEY, wrap(new), owner_tag):
+            raise FailedPrecondition("a backup has begun there meanwhile; try again when it has finished")
+        report("restoring repositories")
+        # A run that was interrupted may have left later parts of the logs, which must not be taken for ours.
+        strays = stored.keys() - keys_of(manifest.repositories).keys()
+        await for_each(strays, blobs.delete_for_reuse, _AT_ONCE)
+        names = {repository.id: repository.name for repository in repositories}
+
+        async def restore_repository(copy: pb.BackupRepository) -> None:
+            name = names.get(copy.header.repository_id, copy.header.name)
+            if name != copy.header.name:
+                await _rename(copy, name, blobs, runtime)
+            await _write_lfs_records(copy, manifest.started_ms, blobs, runtime)
+            await _start_log(copy, log, blobs, runtime)
+
+        await for_each(whole, restore_repository, _AT_ONCE)
+        report("restoring the catalog")
+        rows = restored_catalog(manifest.catalog, whole, runtime.now_ms())
+        await for_each(rows, lambda key: adoption.set_key(log, key, rows[key]), _AT_ONCE)
+        await adoption.finish_log(log)
+
+    await blobs.delete(MANIFEST)
+    await installation.begin_archive_round(log, blobs)
+    return RestoreResult(new.id, manifest.started_ms, repositories, notes, problems, from_backup=True)
+
+
+async def delete_leftover_manifest(blobs: BlobStore, runtime: Runtime) -> None:
+    """Delete the manifest that a restore has left, in a store that is paired with a finished log."""
+    if await holds_backup(blobs, runtime):
+        await blobs.delete(MANIFEST)
+
+
+def _sort_out(
+    copies: Iterable[pb.BackupRepository], stored: Mapping[str, int]
+) -> tuple[list[pb.BackupRepository], list[str]]:
+    """Return the copies that are whole, given the size of each stored blob, and a problem for each other."""
     whole = []
     problems = []
-    for copy in manifest.repositories:
+    for copy in copies:
         lacking = [key for key, size_bytes in keys_of([copy]).items() if stored.get(key) != size_bytes]
         if lacking:
             problems.append(
@@ -64,60 +118,36 @@ async def restore_backup(
             )
         else:
             whole.append(copy)
-    if problems and not skip_damaged:
-        return RestoreResult("", manifest.started_ms, [], [], problems, from_backup=True)
-
-    new = await adoption.begin(log, "restore", owner, runtime)
-    # A run that has begun since the manifest was read has changed the tag, and perhaps the blobs.
-    if owner.id != new.id and not await blobs.replace(installation.KEY, wrap(new), owner_tag):
-        raise FailedPrecondition("a backup has begun there meanwhile; try again when it has finished")
-    report("restoring repositories")
-    # A run that was interrupted may have left later parts of the logs, which must not be taken for ours.
-    await for_each(stored.keys() - keys_of(manifest.repositories).keys(), blobs.delete_for_reuse, _AT_ONCE)
-    notes = await _settle_names(whole, blobs, runtime)
-    await for_each(
-        whole, lambda copy: _write_lfs_records(copy, manifest.started_ms, blobs, runtime), _AT_ONCE
-    )
-    await for_each(whole, lambda copy: _start_log(copy, log, blobs, runtime), _AT_ONCE)
-    report("restoring the catalog")
-    rows = restored_catalog(manifest.catalog, whole, runtime.now_ms())
-    await for_each(rows, lambda key: adoption.set_key(log, key, rows[key]), _AT_ONCE)
-    await adoption.finish(log, blobs)
-    await blobs.delete(MANIFEST)  # It has the hooks' secrets, which a live blob store does not hold.
-
-    repositories = [
-        RestoredRepository(copy.header.name, copy.header.repository_id, copy.updated_ms)
-        for copy in whole
-        if not copy.header.deleted_ms
-    ]
-    notes += [f"when the backup was taken, {problem}" for problem in manifest.problems]
-    return RestoreResult(new.id, manifest.started_ms, sorted(repositories), notes, problems, from_backup=True)
+    return whole, problems
 
 
-async def _settle_names(copies: list[pb.BackupRepository], blobs: BlobStore, runtime: Runtime) -> list[str]:
-    """Of copies with one name, rename all but the one that was active last. Returns a note for each.
+def _settle_names(copies: list[pb.BackupRepository]) -> tuple[list[RestoredRepository], list[str]]:
+    """Give a name to each copy that is not deleted. Also returns a note for each that cannot keep its own.
 
-    That happens if a repository was damaged, so that its copy fell behind, and then gave up its name.
+    Two have one name if a repository was damaged, so that its copy fell behind, and then gave up its name.
+    The one that was active last keeps it.
     """
     live = [copy for copy in copies if not copy.header.deleted_ms]
     live.sort(key=lambda copy: max(copy.updated_ms, copy.header.created_ms), reverse=True)
     taken_names = set()
+    repositories = []
     notes = []
     for copy in live:
         name = copy.header.name
         if name in taken_names:
-            await _rename(copy, blobs, runtime)
-            notes.append(f"two repositories were named {name}; the older is now {copy.header.name}")
+            name = unique_name(copy.header)
+            notes.append(f"two repositories were named {copy.header.name}; the older is now {name}")
         taken_names.add(name)
-    return notes
+        repositories.append(RestoredRepository(name, copy.header.repository_id, copy.updated_ms))
+    return sorted(repositories), notes
 
 
-async def _rename(copy: pb.BackupRepository, blobs: BlobStore, runtime: Runtime) -> None:
-    """End a repository's archive with a record that gives it a unique name, and update `copy` to match."""
+async def _rename(copy: pb.BackupRepository, name: str, blobs: BlobStore, runtime: Runtime) -> None:
+    """End a repository's archive with a record that gives it a new name, and update `copy` to match."""
     repository_id = copy.header.repository_id
     archive = Archive(repository_id, blobs, runtime)
     state = await archived_state(archive, repository_id)
-    segment = await archive.add_segment([restore_record(state, unique_name(state.header), runtime)])
+    segment = await archive.add_segment([restore_record(state, name, runtime)])
     [record] = segment.records
     state.apply(record)
     await archive.add_checkpoint(state)

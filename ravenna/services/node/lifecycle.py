@@ -18,6 +18,7 @@ from dataclasses import replace
 from ravenna.blob import check_conditional_writes, folder_of
 from ravenna.errors import DiskFull, InvalidArgument, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
+from ravenna.recovery.backup.restoring import delete_leftover_manifest
 from ravenna.refcas import installation
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.runtime import Tasks
@@ -82,16 +83,20 @@ async def _identity(environment: Environment, settings: Settings, admin_token: s
 
 async def _installation_id(environment: Environment) -> str:
     """Find the installation that the stores belong to, with some patience for stores that are starting."""
+    blobs = environment.blobs
+    runtime = environment.runtime
     loop = asyncio.get_running_loop()
-    limits = environment.runtime.limits
+    limits = runtime.limits
     deadline = loop.time() + limits.cluster.start_wait_seconds
     while True:
         try:
             with suppress(DiskFull):  # Reads must go on, and the start that paired the stores has checked.
-                await check_conditional_writes(environment.blobs, environment.runtime)
+                await check_conditional_writes(blobs, runtime)
             if environment.log_store:
-                return await installation.pair(environment.log_store, environment.blobs, environment.runtime)
-            found, _ = await installation.read_from_store(environment.blobs)
+                installation_id = await installation.pair(environment.log_store, blobs, runtime)
+                await delete_leftover_manifest(blobs, runtime)
+                return installation_id
+            found, _ = await installation.read_from_store(blobs)
             if found:
                 return found.id
             raise Unavailable("the blob store is empty: give --blob the store of the node to join")

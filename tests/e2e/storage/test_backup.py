@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ravenna.client import FailedPrecondition, InvalidArgument
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap, wrap
 from tests.support.backed_up import MAIN, NAME, back_up, stored
 from tests.support.cluster import Cluster
 from tests.support.server import RAVENNA, Work, refusal, run, until
@@ -57,6 +59,31 @@ def test_a_folder_starts_with_all_that_the_server_had(source, work, tmp_path, st
         client.backup(str(restored.data))
     restored.start()
     assert restored.refs(NAME) == {MAIN: work.git("rev-parse", "HEAD")}
+
+
+@pytest.mark.parametrize("restores_again", [False, True])
+def test_a_restore_that_died_at_its_end_leaves_no_secret_in_the_blob_store(
+    source, tmp_path, start_on, restores_again
+):
+    hook = source.client.add_hook(NAME, f"{source.base}/healthz")
+    data = tmp_path / "copy/data"
+    back_up(source, data)
+    manifest = (data / "blobs/backup").read_bytes()
+    assert hook.secret.encode() in manifest
+    restore = [*RAVENNA, "restore", "--yes", "--data", data]
+    run(*restore)
+    # Its last two steps are taken back.
+    (data / "blobs/backup").write_bytes(manifest)
+    owner = unwrap(pb.Installation, (data / "blobs/installation").read_bytes(), "the installation")
+    owner.unfinished = "restore"
+    (data / "blobs/installation").write_bytes(wrap(owner))
+
+    if restores_again:
+        assert b"Restored 1 repositories" in run(*restore).stdout
+    restored = start_on(tmp_path / "copy")
+    assert not (data / "blobs/backup").exists()
+    assert [found.id for found in restored.client.hooks(NAME)] == [hook.id]
+    assert restored.refs(NAME) == {MAIN: source.first}
 
 
 def test_backups_during_pushes_and_collections_hold_every_earlier_push(source, work, tmp_path, start_on):

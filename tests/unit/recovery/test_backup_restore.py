@@ -1,0 +1,118 @@
+"""A restore of a backup that is cut off, and what follows it."""
+
+import copy
+import itertools
+
+import pytest
+
+from ravenna.errors import FailedPrecondition, Unavailable
+from ravenna.packs.store.workspace import ignore_progress
+from ravenna.proto import api_pb2 as api
+from ravenna.recovery.backup.destination import MANIFEST
+from ravenna.recovery.backup.restoring import holds_backup, restore_backup
+from ravenna.recovery.restore import restore
+from ravenna.refcas import installation
+from tests.support.backups import Target, back_up, with_lfs_file
+from tests.support.garbage import OLD, B
+from tests.support.memory import MemoryLog, settled
+from tests.support.site import CALLER, NAME, Site
+
+TOKEN_KEY = "tokens/example"
+
+
+class Cutter:
+    """Fails every call to a site's two stores, from the one with this number on."""
+
+    def __init__(self, site, step):
+        self._calls_left = step
+        self._stores = site.blobs, site.log
+
+    def __enter__(self):
+        for store in self._stores:
+            store.at = self._count
+
+    def __exit__(self, *_):
+        for store in self._stores:
+            del store.at
+
+    async def _count(self, point):
+        self._calls_left -= point.startswith("before")
+        if self._calls_left <= 0:
+            raise Unavailable("cut off")
+
+
+@pytest.fixture
+async def backup(tmp_path):
+    """A backup with a token, an LFS object, and two repositories of one name."""
+    site = await with_lfs_file(tmp_path)
+    site.log.catalog[TOKEN_KEY] = b"its record"
+    target = Target()
+    await back_up(site, target)
+    await site.push([(B, None, OLD[0])], *OLD)
+    for key in [key for key in site.blobs.blobs if "/packs/" in key]:
+        await site.blobs.delete(key)
+    await site.api.delete_repository(CALLER, api.DeleteRepositoryRequest(name=NAME))
+    site.now += 1
+    await site.api.create_repository(CALLER, api.CreateRepositoryRequest(name=NAME))
+    await back_up(site, target, problem_count=1)
+    return target.inner
+
+
+def site_on(backup, folder):
+    site = Site(folder)
+    site.blobs.inner = copy.deepcopy(backup)
+    return site
+
+
+async def run_restore(site):
+    """Do as `ravenna restore` does."""
+    command = restore_backup if await holds_backup(site.blobs, site.runtime) else restore
+    return await command(site.log, site.blobs, site.runtime, ignore_progress)
+
+
+async def is_cut_off(site, step):
+    with Cutter(site, step):
+        try:
+            await run_restore(site)
+            return False
+        except Unavailable:
+            await settled()
+            return True
+
+
+async def assert_restored(site, expected):
+    await installation.pair(site.log, site.blobs, site.runtime)
+    assert MANIFEST not in site.blobs.blobs
+    assert TOKEN_KEY in site.log.catalog
+    assert await site.refcas.list_names("", "", 10) == [(name, id) for name, id, _ in expected.repositories]
+    for repository in expected.repositories:
+        assert await site.fsck(repository.id) == []
+
+
+async def test_a_restore_that_is_cut_off_at_any_step_can_be_run_again(backup, tmp_path):
+    expected = await run_restore(site_on(backup, tmp_path))
+    assert len(expected.repositories) == 2
+    for step in itertools.count(1):
+        site = site_on(backup, tmp_path)
+        if not await is_cut_off(site, step):
+            break
+        if MANIFEST in site.blobs.blobs:
+            assert (await run_restore(site))[1:] == expected[1:]
+        else:
+            with pytest.raises(FailedPrecondition, match="just start the server"):
+                await run_restore(site)
+        await assert_restored(site, expected)
+    assert step > 30
+
+
+async def test_a_restore_that_is_cut_off_with_two_logs_in_turn_still_brings_the_tokens(backup, tmp_path):
+    expected = await run_restore(site_on(backup, tmp_path))
+    site = site_on(backup, tmp_path)
+    for _ in "a log that is then removed", "the next":
+        site.log.inner = MemoryLog()
+        site.log.fail_once("before append", Unavailable("cut off"))
+        with pytest.raises(Unavailable):
+            await run_restore(site)
+        await settled()
+    assert (await run_restore(site))[1:] == expected[1:]
+    await assert_restored(site, expected)
