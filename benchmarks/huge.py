@@ -58,30 +58,33 @@ def _measured(label: str, ours: Ravenna) -> Iterator[None]:
     """Print how long the block takes, and the most memory and disk that the server uses meanwhile."""
     server = psutil.Process(ours.process.pid)
     done = threading.Event()
-    peaks = [0, 0, 0]  # as `_usage_bytes` gives them
+    peaks = [0, 0]  # as `_usage_bytes` gives them
 
     def watch() -> None:
         while not done.wait(0.5):
             with suppress(psutil.Error, OSError):  # A process or a file has just gone.
                 peaks[:] = map(max, peaks, _usage_bytes(server, ours.data))
 
+    # The server maps a large pack for under a second, which samples would mostly miss.
+    ours.reset_peak()
     started = time.monotonic()
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     yield
     done.set()
     watcher.join()
-    own, with_children, disk = (peak / 1e6 for peak in peaks)
+    own = ours.peak_megabytes()
+    with_children, disk = (peak / 1e6 for peak in peaks)
     sizes = f"server {own:.0f} MB, with its children {with_children:.0f} MB; disk {disk:.0f} MB"
     print(f"{label}: {time.monotonic() - started:.0f} s; at most: {sizes}", flush=True)
 
 
-def _usage_bytes(server: psutil.Process, data: Path) -> tuple[int, int, int]:
-    """The server's resident memory; that of it and all its children, less mapped files; and its disk."""
+def _usage_bytes(server: psutil.Process, data: Path) -> tuple[int, int]:
+    """The resident memory of the server and all its children, less mapped files; and its disk."""
     memories = [process.memory_info() for process in (server, *server.children(recursive=True))]
     statuses = (path.stat() for path in data.rglob("*"))
     sizes = {status.st_ino: status.st_size for status in statuses}  # Hard links count once.
-    return memories[0].rss, sum(each.rss - each.shared for each in memories), sum(sizes.values())
+    return sum(each.rss - each.shared for each in memories), sum(sizes.values())
 
 
 def _small_push_ms(repository: Path, url: str) -> float:

@@ -222,6 +222,10 @@ class Ravenna:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
+    def reset_peak(self) -> None:
+        """Have `peak_megabytes` count from now on."""
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")  # See proc_pid_clear_refs(5).
+
     def megabytes(self) -> float:
         """The resident memory of the serving process now."""
         return psutil.Process(self.process.pid).memory_info().rss / 1e6
