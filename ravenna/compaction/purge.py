@@ -134,9 +134,10 @@ async def _erase_lfs_object(repository: MaintainedRepository, ban: pb.Ban) -> bo
         await objects.records.swap(oid, condemned._replace(condemned=False))
         return False
 
-    # If the record has been lost, only a note knows which generation must end.
+    # If the record has been lost, only a note or a blob shows which generation must end.
     noted = await noted_uploads(repository.resources.refcas.scan_keys, repository.id)
-    generation = max(condemned.generation, noted.get(oid, 0))
+    stored = [blob.generation async for blob in objects.blobs() if blob.oid == oid]
+    generation = max(condemned.generation, noted.get(oid, 0), *stored)
     # An upload that is under way has the old generation, and deletes its own blob when it ends.
     if not await objects.records.swap(oid, LfsRecord(generation + 1, tag=condemned.tag)):
         raise Aborted("the LFS object has just been uploaded again")

@@ -235,7 +235,7 @@ class Fsck:
         problems = await describe_dangling(uses, objects, limits)
         try:
             noted = await noted_uploads(self._refcas.scan_keys, self._repository_id)
-            lost = await objects.lost(noted) - {pointer.oid for pointer in uses}
+            lost = await objects.lost(noted, read_every_record=True) - {pointer.oid for pointer in uses}
         except DataLoss as damage:
             return [*problems, str(damage)]
         return problems + [

@@ -15,6 +15,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ravenna.blob import BlobMissing, BlobStore
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, InvalidArgument, RavennaError, Unavailable
 from ravenna.git.block_checksums import BlockChecksums, ChecksumBuilder
 from ravenna.git.lfs import OID, Pointer
@@ -98,14 +99,38 @@ class LfsObjects:
             return False
         return await self.records.get(oid) == record  # Otherwise it has just been erased.
 
-    async def lost(self, noted: Mapping[str, int]) -> set[str]:
-        """Return the objects that are lost, given `noted_uploads`."""
+    async def lost(self, noted: Mapping[str, int], read_every_record: bool = False) -> set[str]:
+        """Return the objects that are lost, given `noted_uploads`.
+
+        Without `read_every_record`, the first blob of an object hides the loss of a later upload that has no
+        note any more. That blob is still there only if its deletion has failed.
+        """
         expected = await self.records.oids() | noted.keys()  # first, since a blob is stored before both
         if not expected:
             return set()
-        # The listing is enough only for an object that has never been erased, as nearly all have not.
-        stored = {blob.oid async for blob in self.blobs() if not (blob.generation or noted.get(blob.oid))}
-        return {oid for oid in sorted(expected - stored) if await self.is_lost(oid, noted.get(oid))}
+        if not read_every_record:
+            # The listing is enough for an object that has never been erased, as nearly all have not.
+            expected -= {
+                blob.oid async for blob in self.blobs() if not (blob.generation or noted.get(blob.oid))
+            }
+        lost = set()
+
+        async def look_up(oid: str) -> None:
+            if await self.is_lost(oid, noted.get(oid)):
+                lost.add(oid)
+
+        await for_each(sorted(expected), look_up, self._runtime.limits.objects.downloads_max)
+        return lost
+
+    async def record_loss(self, oid: str, generation: int) -> None:
+        """Have an object's record show that this generation was uploaded and is lost, unless it does.
+
+        This is for a caller that knows of the upload from elsewhere, since the record has been lost too.
+        """
+        record = await self.records.get(oid)
+        if await self.is_lost(oid, generation) and not await self.is_lost(oid):
+            # If the swap fails, someone has just uploaded or erased the object.
+            await self.records.swap(oid, LfsRecord(generation, self._runtime.now_ms(), tag=record.tag))
 
     async def claim(self, oid: str) -> int | None:
         """Start an object's retention anew, for a client that would otherwise upload it.

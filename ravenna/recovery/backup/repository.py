@@ -66,8 +66,8 @@ class RepositoryCopier:
         self._prefix = repository_prefix(repository_id)
         self._resources = resources
         self._runtime = resources.runtime
-        self._previous_version = previous.version if previous else 0
-        self._previous = {blob.path: blob for blob in previous.blobs} if previous else {}
+        self._previous_copy = previous or pb.BackupRepository()
+        self._previous = {blob.path: blob for blob in self._previous_copy.blobs}
         self._done: dict[str, pb.BackupBlob] = {}  # by this run, so that another try need not copy them
         self._in_source: dict[str, BlobInfo] = {}
         self._in_target: dict[str, BlobInfo] = {}
@@ -83,7 +83,7 @@ class RepositoryCopier:
         seen_damage: set[str] = set()
         for _ in range(self._runtime.limits.compactor.backup_tries_max):
             [version] = await refcas.read_versions([self._id])
-            if version < self._previous_version:
+            if version < self._previous_copy.version:
                 raise self._diverged_error()
             if not version:  # Only an upload for a creation that has not happened.
                 return None
@@ -179,10 +179,11 @@ class RepositoryCopier:
             return listed
 
         noted = await noted_uploads(self._resources.refcas.scan_keys, self._id)
-        survey = LfsSurvey(LfsObjects(self._id, source, self._runtime), noted)
+        survey = LfsSurvey(LfsObjects(self._id, source, self._runtime), noted, self._previous_copy)
         survey.add_stored(self._in_source)
-        await survey.add_kept(self._previous, still_holds)
+        await survey.add_kept(still_holds)
         await survey.add_unseen(self._in_source, list_again)
+        await survey.record_losses(self._in_source)
         return survey
 
     async def _copy_or_mend(self, path: str, check: _Check, segment_start: int | None) -> None:

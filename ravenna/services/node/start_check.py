@@ -53,7 +53,7 @@ class StartCheck:
         self._blob_url = blob_url
         self._is_known_folder = False  # whether a server has run in this very folder before
         self._may_be_copy = False  # after anything but a clean stop
-        self._log_damage = ""  # It is looked for only then.
+        self._log_damage = ""
         # These three are by the repository's id, since names may change meanwhile.
         self._names: dict[str, str] = {}  # of all that have been listed
         self._unchecked: set[str] = set()  # those whose check has failed
@@ -164,7 +164,9 @@ class StartCheck:
 
     async def _check_log(self) -> bool:
         """Check a log whose files may be from different moments. Returns False if it could not be read."""
-        if not (self._may_be_copy and self._data_folder and isinstance(self._log_store, SqliteLog)):
+        # A copy during which its server stopped has no mark of a running one.
+        is_in_doubt = self._may_be_copy or not self._is_known_folder
+        if not (is_in_doubt and self._data_folder and isinstance(self._log_store, SqliteLog)):
             return True
         try:
             self._log_damage = await self._log_store.find_damage()

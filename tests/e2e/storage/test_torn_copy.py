@@ -1,13 +1,19 @@
 """What a start, fsck, a backup and a restore say of a data folder that is torn or lacks something."""
 
+import asyncio
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from ravenna.packs.lfs.upload_notes import read_notes
+from ravenna.refcas.logstore import Swap
+from ravenna.runtime import Runtime
+from ravenna.services.node.stores import open_log
 from tests.support.backed_up import MAIN, NAME, back_up, stored
 from tests.support.cluster import Cluster
+from tests.support.memory import InlineThreads
 from tests.support.server import RAVENNA, run, until
 
 LOST_UPLOAD = "it lacks 1 LFS object(s) that were uploaded"
@@ -138,12 +144,12 @@ def test_a_copy_that_missed_an_upload_is_not_sound_over_the_killed_servers_folde
     source.kill()
     put_back(copy, source.data)
 
-    for _ in "after the crash", "after a clean stop":
+    for moment in "after the crash", "after a clean stop":
         source.start()
         assert f"{name}: {LOST_UPLOAD}" in source.greeting
         assert readiness(source) == (200, "1 repositories are not whole; the server's log names them")
         assert source.cli("fsck", name, check=False).returncode == 1
-        assert source.cli("backup", tmp_path / "backup", check=False).returncode == 1
+        assert source.cli("backup", tmp_path / moment, check=False).returncode == 1
         source.stop()
 
     for path in source.data.glob("log.sqlite*"):
@@ -161,7 +167,7 @@ def tear_log(server):
 
 
 def drop_the_token(server):
-    """Take away a killed server's one token, as an older page would. SQLite finds no fault in that."""
+    """Take away the one token of a server that is down, as an older page would. SQLite sees no fault."""
     with closing(sqlite3.connect(server.data / "log.sqlite")) as log, log:
         assert log.execute("DELETE FROM catalog WHERE key LIKE 'tokens/%'").rowcount == 1
 
@@ -186,6 +192,20 @@ def test_a_log_from_two_moments_is_not_sound_over_the_killed_servers_folder(sour
     source.cli("restore", "--yes")
     source.start()
     assert (readiness(source), source.client.check(NAME).problems) == ((200, "ok"), [])
+
+
+def test_a_torn_log_is_found_in_a_copy_during_which_its_server_stopped(source, tmp_path, start_on):
+    source.new_token(NAME)
+    source.stop()
+    shutil.copytree(source.data, tmp_path / "copy/data", ignore=shutil.ignore_patterns("cache"))
+    copy = start_on(tmp_path / "copy")
+    assert readiness(copy) == (200, "ok")
+
+    drop_the_token(source)
+    shutil.copytree(source.data, tmp_path / "torn/data", ignore=shutil.ignore_patterns("cache"))
+    torn = start_on(tmp_path / "torn")
+    assert "NOT READY: the log in the data folder is damaged" in torn.greeting
+    assert readiness(torn)[0] == 503
 
 
 def test_a_compactor_on_another_node_knows_of_a_damaged_log(start_server, work, tmp_path, start_on):
@@ -233,24 +253,37 @@ def upload_for_a_deleted_branch(source, work):
     work.git("push", source.url(NAME), ":old")
 
 
-def test_one_purge_gives_up_an_object_that_was_uploaded_twice_and_lost_with_its_record(
-    source, work, tmp_path
+async def forget_uploads(data):
+    """Delete the notes of uploads in a stopped server's folder, as the server does after a week."""
+    async with open_log(data, Runtime(InlineThreads())) as log:
+        notes = [note async for note in read_notes(log.scan)]
+        assert notes and await log.swap([Swap(note.key, note.stored, None) for note in notes])
+
+
+@pytest.mark.parametrize("witness", ["a note", "the backup", "its blob"])
+def test_one_purge_gives_up_an_object_that_was_uploaded_twice_and_has_lost_its_record(
+    source, work, tmp_path, witness
 ):
     upload_for_a_deleted_branch(source, work)
     source.cli("gc", NAME, "--retain", "0s", "--now")
     work.git("lfs", "push", "--all", source.url(NAME))
     back_up(source, tmp_path / "backup")
     source.stop()
-    [lost, record] = stored(source.data, "lfs*/*/*")
-    assert lost.name == f"{record.name}.1"
-    lost.unlink()
+    if witness != "a note":
+        asyncio.run(forget_uploads(source.data))
+    [blob, record] = stored(source.data, "lfs*/*/*")
+    assert blob.name == f"{record.name}.1"
     record.unlink()
+    if witness != "its blob":
+        blob.unlink()
     source.start()
+    if witness == "the backup":
+        back_up(source, tmp_path / "backup")
 
     source.cli("purge", NAME, f"sha256:{record.name}", "--yes")
     assert source.client.check(NAME).problems == []
     back_up(source, tmp_path / "backup")
-    assert stored(tmp_path / "backup", "lfs/*/*") == []
+    assert stored(source.data, "lfs/*/*") == stored(tmp_path / "backup", "lfs/*/*") == []
 
 
 @pytest.mark.parametrize("remedy", ["upload", "purge"])

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from ravenna.errors import DiskFull
 from ravenna.packs.lfs.objects import LfsObjects
 from tests.support.backups import (
     CONTENT,
@@ -81,6 +82,55 @@ async def test_an_object_that_both_have_lost_does_not_hold_back_the_refs(site):
     new = await restored_unchecked(site, target)
     assert await new.refs() == await site.refs()
     assert await objects_of(new).lost({}) == LOST
+
+
+@pytest.mark.parametrize("is_disk_full", [False, True])
+async def test_every_run_reports_an_object_of_which_only_the_backup_knows(site, is_disk_full):
+    target = Target()
+    await back_up(site, target)
+    lose(site.blobs.inner, "lfs", "lfs-records")
+    lose(target.inner, "lfs")
+    for _ in range(3):
+        if is_disk_full:
+            site.blobs.fail_once("before create", DiskFull("no room"))
+        await back_up(site, target, problem_count=1)
+    assert await objects_of(site).lost({}) == (set() if is_disk_full else LOST)
+    assert await objects_of(await restored_unchecked(site, target)).lost({}) == LOST
+
+
+async def test_an_object_that_the_server_has_been_told_is_lost_can_be_uploaded_again(site):
+    target = Target()
+    await back_up(site, target)
+    lose(site.blobs.inner, "lfs", "lfs-records")
+    await back_up(site, target)
+    assert await objects_of(site).lost({}) == LOST
+    await upload(site)
+    await back_up(site, target)
+    assert await site.fsck() == []
+
+
+async def test_a_record_from_before_an_upload_does_not_take_its_object_out_of_the_backup(tmp_path):
+    site = await with_lfs_file(tmp_path)
+    await erase_branch(site)
+    old_records = {key: data for key, data in site.blobs.blobs.items() if "/lfs-records/" in key}
+    await upload(site)
+    target = Target()
+    await back_up(site, target)
+    lose(site.blobs.inner, "lfs")
+    site.blobs.blobs.update(old_records)
+    await back_up(site, target)
+    assert await objects_of(await restored_unchecked(site, target)).size(POINTER.oid) == len(CONTENT)
+
+
+async def test_the_blob_of_an_erased_upload_does_not_hide_the_loss_of_the_next_from_fsck(tmp_path):
+    site = await with_lfs_file(tmp_path)
+    first_blobs = {key: data for key, data in site.blobs.blobs.items() if "/lfs/" in key}
+    await erase_branch(site)
+    await upload(site)
+    lose(site.blobs.inner, "lfs")
+    site.blobs.blobs.update(first_blobs)
+    [problem] = await site.fsck()
+    assert f"{POINTER.oid} was uploaded, and is missing" in problem
 
 
 async def test_a_lost_object_that_is_uploaded_at_any_step_is_copied_or_reported(site):
