@@ -5,9 +5,7 @@ A blob's `path` is its key without the repository's prefix.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from contextlib import suppress
 
-from ravenna.errors import DiskFull
 from ravenna.packs.lfs.objects import LFS, LfsObjects
 from ravenna.packs.lfs.records import LFS_RECORDS, LfsRecord
 from ravenna.proto import records_pb2 as pb
@@ -16,18 +14,12 @@ from ravenna.proto import records_pb2 as pb
 class LfsSurvey:
     """Sorts the LFS objects of one repository into those to copy, the lost and the erased.
 
-    `noted` is the repository's `noted_uploads`, and `previous` is what the backup has had of it so far. Call
-    the three `add` methods in their order.
+    `noted` is the repository's `noted_uploads`. Call the three `add` methods in their order.
     """
 
-    def __init__(self, objects: LfsObjects, noted: Mapping[str, int], previous: pb.BackupRepository) -> None:
+    def __init__(self, objects: LfsObjects, noted: Mapping[str, int]) -> None:
         self._objects = objects
-        self._previous_paths = _newest_paths(blob.path for blob in previous.blobs)
-        # What an earlier run has seen proves an upload as well as a note does, and for longer.
-        self._noted = dict(noted)
-        self._earlier_oids = {*self._previous_paths, *previous.lost_lfs_oids}
-        for oid in self._earlier_oids:
-            self._noted[oid] = max(noted.get(oid, 0), previous.lfs_generations.get(oid, 0))
+        self._noted = noted
         # All by oid. An object is in only one of them.
         self.paths: dict[str, str] = {}
         self.lost_generations: dict[str, int] = {}
@@ -37,9 +29,9 @@ class LfsSurvey:
         """Take the newest generation of each object in a listing of the server's blobs."""
         self.paths = _newest_paths(listed)
 
-    async def add_kept(self, still_holds: Callable[[str], Awaitable[bool]]) -> None:
+    async def add_kept(self, previous: Iterable[str], still_holds: Callable[[str], Awaitable[bool]]) -> None:
         """Take what the server has lost from among the paths that the backup has had so far."""
-        for oid, path in self._previous_paths.items():
+        for oid, path in _newest_paths(previous).items():
             if oid in self.paths or await self._is_erased(oid):
                 continue
             if await still_holds(path):
@@ -65,12 +57,6 @@ class LfsSurvey:
                 self.paths[oid] = path
                 self.lost_generations.pop(oid, None)
         self._erased_oids = recorded_oids - self.paths.keys() - self.lost_generations.keys()
-
-    async def record_losses(self, listed: Iterable[str]) -> None:
-        """Tell the server of the losses that only the backup knows, so that it can report and purge them."""
-        for oid in sorted(self._earlier_oids - _newest_paths(listed).keys()):
-            with suppress(DiskFull):  # A backup must go on, and the next run tries again.
-                await self._objects.record_loss(oid, self._noted[oid])
 
     def generations(self) -> dict[str, int]:
         """The manifest's `lfs_generations`."""

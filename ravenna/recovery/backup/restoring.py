@@ -92,6 +92,8 @@ async def restore_backup(
         await for_each(rows, lambda key: adoption.set_key(log, key, rows[key]), _AT_ONCE)
         await adoption.finish_log(log)
 
+    owner, _ = await installation.read_from_store(blobs)
+    installation.require_pair(new, owner)  # A restore that has taken the store over needs the manifest.
     await blobs.delete(MANIFEST)
     await installation.begin_archive_round(log, blobs)
     return RestoreResult(new.id, manifest.started_ms, repositories, notes, problems, from_backup=True)

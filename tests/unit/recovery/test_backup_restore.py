@@ -116,3 +116,22 @@ async def test_a_restore_that_is_cut_off_with_two_logs_in_turn_still_brings_the_
         await settled()
     assert (await run_restore(site))[1:] == expected[1:]
     await assert_restored(site, expected)
+
+
+async def test_a_restore_that_another_has_overtaken_leaves_it_the_manifest(backup, tmp_path):
+    expected = await run_restore(site_on(backup, tmp_path))
+    first = site_on(backup, tmp_path)
+    second = Site(tmp_path)
+    second.runtime.new_id()  # So the two installations get different ids.
+    second.blobs.inner = first.blobs.inner
+
+    async def take_over():
+        second.log.fail_once("before append", Unavailable("cut off"))
+        with pytest.raises(Unavailable):
+            await run_restore(second)
+
+    first.log.once("before append", take_over)
+    with pytest.raises(FailedPrecondition, match="but the blob store to"):
+        await run_restore(first)
+    assert (await run_restore(second))[1:] == expected[1:]
+    await assert_restored(second, expected)
