@@ -108,29 +108,21 @@ class LfsObjects:
         expected = await self.records.oids() | noted.keys()  # first, since a blob is stored before both
         if not expected:
             return set()
-        if not read_every_record:
-            # The listing is enough for an object that has never been erased, as nearly all have not.
-            expected -= {
-                blob.oid async for blob in self.blobs() if not (blob.generation or noted.get(blob.oid))
-            }
+        # The listing is enough for an object that has never been erased, as nearly all have not.
+        stored = {blob.oid async for blob in self.blobs() if not (blob.generation or noted.get(blob.oid))}
         lost = set()
 
         async def look_up(oid: str) -> None:
-            if await self.is_lost(oid, noted.get(oid)):
-                lost.add(oid)
+            try:
+                if await self.is_lost(oid, noted.get(oid)):
+                    lost.add(oid)
+            except DataLoss:
+                if oid not in stored:  # Otherwise a `check` of the object reports its damaged record.
+                    raise
 
-        await for_each(sorted(expected), look_up, self._runtime.limits.objects.downloads_max)
+        doubtful = expected if read_every_record else expected - stored
+        await for_each(sorted(doubtful), look_up, self._runtime.limits.objects.downloads_max)
         return lost
-
-    async def record_loss(self, oid: str, generation: int) -> None:
-        """Have an object's record show that this generation was uploaded and is lost, unless it does.
-
-        This is for a caller that knows of the upload from elsewhere, since the record has been lost too.
-        """
-        record = await self.records.get(oid)
-        if await self.is_lost(oid, generation) and not await self.is_lost(oid):
-            # If the swap fails, someone has just uploaded or erased the object.
-            await self.records.swap(oid, LfsRecord(generation, self._runtime.now_ms(), tag=record.tag))
 
     async def claim(self, oid: str) -> int | None:
         """Start an object's retention anew, for a client that would otherwise upload it.

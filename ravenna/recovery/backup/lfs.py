@@ -7,44 +7,50 @@ A blob's `path` is its key without the repository's prefix.
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 
 from ravenna.packs.lfs.objects import LFS, LfsObjects
-from ravenna.packs.lfs.records import LFS_RECORDS, LfsRecord
+from ravenna.packs.lfs.records import LFS_RECORDS, LfsRecord, LfsRecords
 from ravenna.proto import records_pb2 as pb
 
 
 class LfsSurvey:
     """Sorts the LFS objects of one repository into those to copy, the lost and the erased.
 
-    `noted` is the repository's `noted_uploads`. Call the three `add` methods in their order.
+    `listed` has the paths of the server's blobs, and `noted` is the repository's `noted_uploads`. Call the
+    two `add` methods in their order.
     """
 
-    def __init__(self, objects: LfsObjects, noted: Mapping[str, int]) -> None:
+    def __init__(self, objects: LfsObjects, listed: Collection[str], noted: Mapping[str, int]) -> None:
         self._objects = objects
         self._noted = noted
+        self._recorded_oids = {
+            path.rpartition("/")[2] for path in listed if path.startswith(f"{LFS_RECORDS}/")
+        }
         # All by oid. An object is in only one of them.
-        self.paths: dict[str, str] = {}
+        self.paths = _newest_paths(listed)
         self.lost_generations: dict[str, int] = {}
         self._erased_oids: set[str] = set()
+        # Of the objects that the backup knows, those of which the server has neither a blob nor a record.
+        self.forgotten_generations: dict[str, int] = {}
 
-    def add_stored(self, listed: Iterable[str]) -> None:
-        """Take the newest generation of each object in a listing of the server's blobs."""
-        self.paths = _newest_paths(listed)
-
-    async def add_kept(self, previous: Iterable[str], still_holds: Callable[[str], Awaitable[bool]]) -> None:
-        """Take what the server has lost from among the paths that the backup has had so far."""
-        for oid, path in _newest_paths(previous).items():
+    async def add_previous(
+        self, previous: pb.BackupRepository, still_holds: Callable[[str], Awaitable[bool]]
+    ) -> None:
+        """Take what the server has lost from among the objects that the backup has known so far."""
+        previous_paths = _newest_paths(blob.path for blob in previous.blobs)
+        for oid in [*previous_paths, *previous.lost_lfs_oids]:
             if oid in self.paths or await self._is_erased(oid):
                 continue
-            if await still_holds(path):
-                self.paths[oid] = path
+            generation = previous.lfs_generations.get(oid, 0)
+            if oid not in self._recorded_oids:
+                self.forgotten_generations[oid] = generation
+            if oid in previous_paths and await still_holds(previous_paths[oid]):
+                self.paths[oid] = previous_paths[oid]
             else:
-                self.lost_generations[oid] = lfs_name(path)[1]
+                self.lost_generations[oid] = generation
 
-    async def add_unseen(
-        self, listed: Iterable[str], list_again: Callable[[], Awaitable[Collection[str]]]
-    ) -> None:
+    async def add_unseen(self, list_again: Callable[[], Awaitable[Collection[str]]]) -> None:
         """Settle the objects that have a record or a note, and no blob so far."""
-        recorded_oids = {path.rpartition("/")[2] for path in listed if path.startswith(f"{LFS_RECORDS}/")}
-        unseen_oids = (recorded_oids | self._noted.keys() | self.lost_generations.keys()) - self.paths.keys()
+        known_oids = self._recorded_oids | self._noted.keys() | self.lost_generations.keys()
+        unseen_oids = known_oids - self.paths.keys()
         if not unseen_oids:
             return
         for oid in sorted(unseen_oids):
@@ -56,7 +62,7 @@ class LfsSurvey:
             if oid in unseen_oids:
                 self.paths[oid] = path
                 self.lost_generations.pop(oid, None)
-        self._erased_oids = recorded_oids - self.paths.keys() - self.lost_generations.keys()
+        self._erased_oids = self._recorded_oids - self.paths.keys() - self.lost_generations.keys()
 
     def generations(self) -> dict[str, int]:
         """The manifest's `lfs_generations`."""
@@ -70,6 +76,15 @@ class LfsSurvey:
         if not await self._objects.is_erased(oid):
             return False
         return not await self._objects.is_lost(oid, self._noted.get(oid))
+
+
+async def record_forgotten(records: LfsRecords, generations: Mapping[str, int], now_ms: int) -> None:
+    """Give a server's forgotten objects records again, so that it reports their loss and can purge them.
+
+    A record that has been written meanwhile stays.
+    """
+    for oid, generation in generations.items():
+        await records.swap(oid, LfsRecord(generation, used_ms=now_ms))
 
 
 def restored_records(copy: pb.BackupRepository, taken_ms: int) -> dict[str, LfsRecord]:

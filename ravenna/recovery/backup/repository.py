@@ -62,6 +62,7 @@ class RepositoryCopier:
     def __init__(
         self, repository_id: str, previous: pb.BackupRepository | None, resources: CopyResources
     ) -> None:
+        self.forgotten_lfs_generations: dict[str, int] = {}  # See `LfsSurvey`. It is set by `run`.
         self._id = repository_id
         self._prefix = repository_prefix(repository_id)
         self._resources = resources
@@ -179,11 +180,10 @@ class RepositoryCopier:
             return listed
 
         noted = await noted_uploads(self._resources.refcas.scan_keys, self._id)
-        survey = LfsSurvey(LfsObjects(self._id, source, self._runtime), noted, self._previous_copy)
-        survey.add_stored(self._in_source)
-        await survey.add_kept(still_holds)
-        await survey.add_unseen(self._in_source, list_again)
-        await survey.record_losses(self._in_source)
+        survey = LfsSurvey(LfsObjects(self._id, source, self._runtime), self._in_source, noted)
+        await survey.add_previous(self._previous_copy, still_holds)
+        await survey.add_unseen(list_again)
+        self.forgotten_lfs_generations = survey.forgotten_generations
         return survey
 
     async def _copy_or_mend(self, path: str, check: _Check, segment_start: int | None) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from ravenna.blob import BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Aborted, DataLoss, RavennaError
+from ravenna.packs.lfs.records import LfsRecords
 from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
@@ -15,6 +16,7 @@ from ravenna.proto.envelope import unwrap
 from ravenna.recovery import adoption
 from ravenna.recovery.backup.catalog import is_copied
 from ravenna.recovery.backup.destination import Destination, read_manifest
+from ravenna.recovery.backup.lfs import record_forgotten
 from ravenna.recovery.backup.repository import CopyResources, RepositoryCopier
 from ravenna.recovery.completeness import describe_lost
 from ravenna.refcas import catalog, keys
@@ -52,6 +54,7 @@ class BackupRun:
         self._copies: dict[str, pb.BackupRepository] = {}
         self._names: dict[str, str] = {}  # for messages, as the catalog had them at the start
         self._problems: dict[str, str] = {}
+        self._forgotten_lfs_generations: dict[str, dict[str, int]] = {}
 
     async def run(
         self, installation_id: str, check_source: Callable[[], Awaitable[None]]
@@ -94,6 +97,7 @@ class BackupRun:
             manifest.catalog.update({key: value for key, value in rows if is_copied(key)})
         await check_source()
         await self._destination.commit(manifest, tag)
+        await self._record_forgotten()  # only now, since a backup that is refused may be of another history
 
         self._report("deleting what is no longer needed")
         await self._prune()
@@ -123,6 +127,8 @@ class BackupRun:
             copier = RepositoryCopier(repository_id, previous, self._resources)
             try:
                 copy = await copier.run()
+                if copy and copier.forgotten_lfs_generations:
+                    self._forgotten_lfs_generations[repository_id] = copier.forgotten_lfs_generations
                 if copy and copy.lost_lfs_oids:
                     self._problems[repository_id] = (
                         f"{name} is copied, but {describe_lost(copy.lost_lfs_oids)}"
@@ -153,6 +159,12 @@ class BackupRun:
                 return
             await self._copy_all([header.repository_id for header in rivals])
         raise Aborted(f"the name {rivals[0].name} keeps passing between repositories; try again")
+
+    async def _record_forgotten(self) -> None:
+        for repository_id, generations in self._forgotten_lfs_generations.items():
+            records = LfsRecords(repository_id, self._resources.source, self._runtime)
+            with suppress(RavennaError):  # The backup still knows of them, so the next run tries again.
+                await record_forgotten(records, generations, self._runtime.now_ms())
 
     async def _prune(self) -> None:
         target = self._destination.blobs

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from ravenna.errors import DiskFull
+from ravenna.errors import FailedPrecondition, Unavailable
 from ravenna.packs.lfs.objects import LfsObjects
 from tests.support.backups import (
     CONTENT,
@@ -84,17 +84,17 @@ async def test_an_object_that_both_have_lost_does_not_hold_back_the_refs(site):
     assert await objects_of(new).lost({}) == LOST
 
 
-@pytest.mark.parametrize("is_disk_full", [False, True])
-async def test_every_run_reports_an_object_of_which_only_the_backup_knows(site, is_disk_full):
+@pytest.mark.parametrize("refuses_writes", [False, True])
+async def test_every_run_reports_an_object_of_which_only_the_backup_knows(site, refuses_writes):
     target = Target()
     await back_up(site, target)
     lose(site.blobs.inner, "lfs", "lfs-records")
     lose(target.inner, "lfs")
     for _ in range(3):
-        if is_disk_full:
-            site.blobs.fail_once("before create", DiskFull("no room"))
+        if refuses_writes:
+            site.blobs.fail_once("before create", Unavailable("no writes"))
         await back_up(site, target, problem_count=1)
-    assert await objects_of(site).lost({}) == (set() if is_disk_full else LOST)
+    assert await objects_of(site).lost({}) == (set() if refuses_writes else LOST)
     assert await objects_of(await restored_unchecked(site, target)).lost({}) == LOST
 
 
@@ -109,17 +109,36 @@ async def test_an_object_that_the_server_has_been_told_is_lost_can_be_uploaded_a
     assert await site.fsck() == []
 
 
-async def test_a_record_from_before_an_upload_does_not_take_its_object_out_of_the_backup(tmp_path):
-    site = await with_lfs_file(tmp_path)
-    await erase_branch(site)
-    old_records = {key: data for key, data in site.blobs.blobs.items() if "/lfs-records/" in key}
-    await upload(site)
+async def test_an_object_that_was_forgotten_and_uploaded_again_leaves_the_backup_once_erased(site):
     target = Target()
     await back_up(site, target)
-    lose(site.blobs.inner, "lfs")
-    site.blobs.blobs.update(old_records)
+    lose(site.blobs.inner, "lfs", "lfs-records")
+    await upload(site)
+    await erase_branch(site)
     await back_up(site, target)
-    assert await objects_of(await restored_unchecked(site, target)).size(POINTER.oid) == len(CONTENT)
+    assert not [key for key in target.inner.blobs if "/lfs/" in key]
+    assert await site.fsck() == []
+
+
+async def test_a_backup_that_is_refused_tells_the_server_of_no_loss(site):
+    async def refuse():
+        raise FailedPrecondition("refused")
+
+    target = Target()
+    await back_up(site, target)
+    lose(site.blobs.inner, "lfs", "lfs-records")
+    with pytest.raises(FailedPrecondition, match="refused"):
+        await back_up(site, target, check_source=refuse)
+    assert await objects_of(site).lost({}) == set()
+
+
+async def test_fsck_names_a_damaged_record_once(tmp_path):
+    site = await with_lfs_file(tmp_path)
+    await site.push([(A, NAMING[0], None)])
+    [key] = lose(site.blobs.inner, "lfs-records")
+    await site.blobs.upload(key, [b"no record"])
+    [problem] = await site.fsck()
+    assert key in problem
 
 
 async def test_the_blob_of_an_erased_upload_does_not_hide_the_loss_of_the_next_from_fsck(tmp_path):
