@@ -3,8 +3,8 @@
 Every step can be repeated, and nothing is changed unless all that the manifest names is there.
 
 The manifest has the hooks' secrets, which a live blob store does not hold. So it is deleted once the log is
-finished, and before the blob store's record says so. If a restore dies between the two, `holds_backup` is
-still true, and the next restore or start deletes the manifest.
+finished, and before the blob store's record says so. If a restore dies between the two, that record shows the
+next restore or start that there are steps left.
 """
 
 from collections.abc import Iterable, Mapping
@@ -72,7 +72,10 @@ async def restore_backup(
         new = await adoption.begin(log, "restore", origin, runtime)
         # A run that has begun since the manifest was read has changed the tag, and perhaps the blobs.
         if owner.id != new.id and not await blobs.replace(installation.KEY, wrap(new), owner_tag):
-            raise FailedPrecondition("a backup has begun there meanwhile; try again when it has finished")
+            raise FailedPrecondition(
+                "a backup has begun there, or a server or another restore has taken the store meanwhile; "
+                "try again when that has finished"
+            )
         report("restoring repositories")
         # A run that was interrupted may have left later parts of the logs, which must not be taken for ours.
         strays = stored.keys() - keys_of(manifest.repositories).keys()
@@ -92,17 +95,23 @@ async def restore_backup(
         await for_each(rows, lambda key: adoption.set_key(log, key, rows[key]), _AT_ONCE)
         await adoption.finish_log(log)
 
-    owner, _ = await installation.read_from_store(blobs)
-    installation.require_pair(new, owner)  # A restore that has taken the store over needs the manifest.
-    await blobs.delete(MANIFEST)
-    await installation.begin_archive_round(log, blobs)
+    await conclude_restore(log, blobs, runtime)
     return RestoreResult(new.id, manifest.started_ms, repositories, notes, problems, from_backup=True)
 
 
-async def delete_leftover_manifest(blobs: BlobStore, runtime: Runtime) -> None:
-    """Delete the manifest that a restore has left, in a store that is paired with a finished log."""
-    if await holds_backup(blobs, runtime):
-        await blobs.delete(MANIFEST)
+async def conclude_restore(log: LogStore, blobs: BlobStore, runtime: Runtime) -> None:
+    """Take the steps that are left once a restore has finished its log, if any are.
+
+    Raises `FailedPrecondition` if another restore has taken the store over, and so needs the manifest.
+    """
+    in_store, _ = await installation.read_from_store(blobs)
+    in_log, _ = await installation.read_from_log(log)
+    installation.require_pair(in_log, in_store)
+    if in_store and in_store.unfinished == "restore":
+        if await holds_backup(blobs, runtime):
+            await blobs.delete(MANIFEST)
+        # This rewrites the store's record, so a restore that has read the old one cannot take the store.
+        await installation.begin_archive_round(log, blobs)
 
 
 def _sort_out(

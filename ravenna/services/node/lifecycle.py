@@ -18,7 +18,7 @@ from dataclasses import replace
 from ravenna.blob import check_conditional_writes, folder_of
 from ravenna.errors import DiskFull, InvalidArgument, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
-from ravenna.recovery.backup.restoring import delete_leftover_manifest
+from ravenna.recovery.backup.restoring import conclude_restore
 from ravenna.refcas import installation
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.runtime import Tasks
@@ -94,7 +94,8 @@ async def _installation_id(environment: Environment) -> str:
                 await check_conditional_writes(blobs, runtime)
             if environment.log_store:
                 installation_id = await installation.pair(environment.log_store, blobs, runtime)
-                await delete_leftover_manifest(blobs, runtime)
+                with suppress(DiskFull):
+                    await conclude_restore(environment.log_store, blobs, runtime)
                 return installation_id
             found, _ = await installation.read_from_store(blobs)
             if found:

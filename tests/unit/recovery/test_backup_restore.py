@@ -9,7 +9,7 @@ from ravenna.errors import FailedPrecondition, Unavailable
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import api_pb2 as api
 from ravenna.recovery.backup.destination import MANIFEST
-from ravenna.recovery.backup.restoring import holds_backup, restore_backup
+from ravenna.recovery.backup.restoring import conclude_restore, holds_backup, restore_backup
 from ravenna.recovery.restore import restore
 from ravenna.refcas import installation
 from tests.support.backups import Target, back_up, with_lfs_file
@@ -135,3 +135,18 @@ async def test_a_restore_that_another_has_overtaken_leaves_it_the_manifest(backu
         await run_restore(first)
     assert (await run_restore(second))[1:] == expected[1:]
     await assert_restored(second, expected)
+
+
+async def test_a_restore_cannot_take_the_store_from_a_server_that_has_started_meanwhile(backup, tmp_path):
+    first = site_on(backup, tmp_path)
+    first.blobs.fail_once("before delete", Unavailable("cut off"))
+    with pytest.raises(Unavailable):
+        await run_restore(first)
+    second = Site(tmp_path)
+    second.runtime.new_id()  # So the two installations get different ids.
+    second.blobs.inner = first.blobs.inner
+
+    second.blobs.once("before replace", lambda: conclude_restore(first.log, first.blobs, first.runtime))
+    with pytest.raises(FailedPrecondition, match="has taken the store meanwhile"):
+        await run_restore(second)
+    await installation.pair(first.log, first.blobs, first.runtime)
