@@ -76,6 +76,7 @@ class Fsck:
                 problems += await self._check_lfs_pointers(state, packs)
                 problems += await self._check_block_checksums()
                 problems += await self._check_history_index()
+                problems = list(dict.fromkeys(problems))  # Several checks may meet one damaged blob.
                 return state, problems[: limits.compactor.problems_max]
         raise Unavailable("the repository changes faster than it can be copied; try again")
 
@@ -232,7 +233,11 @@ class Fsck:
         uses = await helper.call(
             self._helpers, find_pointers, tips_to_search(state), packs, format_name, limits
         )
-        problems = await describe_dangling(uses, objects, limits)
+        try:
+            problems = await describe_dangling(uses, objects, limits)
+        except DataLoss as damage:
+            problems = [str(damage)]
+            uses = {}  # So that their losses are named below.
         try:
             noted = await noted_uploads(self._refcas.scan_keys, self._repository_id)
             lost = await objects.lost(noted, read_every_record=True) - {pointer.oid for pointer in uses}

@@ -108,8 +108,7 @@ class LfsObjects:
         expected = await self.records.oids() | noted.keys()  # first, since a blob is stored before both
         if not expected:
             return set()
-        # The listing is enough for an object that has never been erased, as nearly all have not.
-        stored = {blob.oid async for blob in self.blobs() if not (blob.generation or noted.get(blob.oid))}
+        stored = {blob.oid: blob.generation async for blob in self.blobs()}  # Generation 0 is listed first.
         lost = set()
 
         async def look_up(oid: str) -> None:
@@ -120,8 +119,10 @@ class LfsObjects:
                 if oid not in stored:  # Otherwise a `check` of the object reports its damaged record.
                     raise
 
-        doubtful = expected if read_every_record else expected - stored
-        await for_each(sorted(doubtful), look_up, self._runtime.limits.objects.downloads_max)
+        if not read_every_record:
+            # The listing is enough for an object that has never been erased, as nearly all have not.
+            expected -= {oid for oid, generation in stored.items() if not (generation or noted.get(oid))}
+        await for_each(sorted(expected), look_up, self._runtime.limits.objects.downloads_max)
         return lost
 
     async def claim(self, oid: str) -> int | None:

@@ -32,12 +32,16 @@ class LfsSurvey:
         self.forgotten_generations: dict[str, int] = {}
 
     async def add_previous(
-        self, previous: pb.BackupRepository, still_holds: Callable[[str], Awaitable[bool]]
+        self,
+        previous: pb.BackupRepository,
+        bans: Iterable[pb.Ban],
+        still_holds: Callable[[str], Awaitable[bool]],
     ) -> None:
         """Take what the server has lost from among the objects that the backup has known so far."""
         previous_paths = _newest_paths(blob.path for blob in previous.blobs)
+        purged_oids = {ban.oid.hex() for ban in bans if ban.lfs and not ban.is_purging}
         for oid in [*previous_paths, *previous.lost_lfs_oids]:
-            if oid in self.paths or await self._is_erased(oid):
+            if oid in self.paths or oid in purged_oids or await self._is_erased(oid):
                 continue
             generation = previous.lfs_generations.get(oid, 0)
             if oid not in self._recorded_oids:

@@ -128,7 +128,7 @@ class RepositoryCopier:
         known = self._in_source.keys() | self._previous.keys()
         known |= {path.replace(SPARES, SEGMENTS, 1) for path in _under(self._in_source, SPARES)}
         checkpoints, segments = retained_log(state, _versions(known, CHECKPOINTS), _versions(known, SEGMENTS))
-        lfs = await self._survey_lfs()
+        lfs = await self._survey_lfs(state)
 
         checks = self._pack_checks(state)  # They come first, since compaction replaces them soonest.
         checks |= {path: partial(self._check_record, pb.Checkpoint, path) for path in checkpoints}
@@ -168,7 +168,7 @@ class RepositoryCopier:
         blobs.append(list(accelerator_parts(self._id, state.header.accelerators).values()))
         return {self._path(parts[0].key): partial(_check_parts, parts) for parts in blobs if parts}
 
-    async def _survey_lfs(self) -> LfsSurvey:
+    async def _survey_lfs(self, state: State) -> LfsSurvey:
         source = self._resources.source
 
         async def still_holds(path: str) -> bool:
@@ -181,7 +181,7 @@ class RepositoryCopier:
 
         noted = await noted_uploads(self._resources.refcas.scan_keys, self._id)
         survey = LfsSurvey(LfsObjects(self._id, source, self._runtime), self._in_source, noted)
-        await survey.add_previous(self._previous_copy, still_holds)
+        await survey.add_previous(self._previous_copy, state.header.bans, still_holds)
         await survey.add_unseen(list_again)
         self.forgotten_lfs_generations = survey.forgotten_generations
         return survey

@@ -4,8 +4,11 @@ import itertools
 
 import pytest
 
+from ravenna.compaction.purge_command import purge_now
 from ravenna.errors import FailedPrecondition, Unavailable
 from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.lfs.records import LfsRecord
+from ravenna.packs.store.workspace import ignore_progress
 from tests.support.backups import (
     CONTENT,
     NAMING,
@@ -18,6 +21,7 @@ from tests.support.backups import (
     with_lfs_file,
 )
 from tests.support.garbage import OLD, A, B
+from tests.support.packs import blob, commit, tree
 
 LOST = {POINTER.oid}
 
@@ -132,13 +136,36 @@ async def test_a_backup_that_is_refused_tells_the_server_of_no_loss(site):
     assert await objects_of(site).lost({}) == set()
 
 
-async def test_fsck_names_a_damaged_record_once(tmp_path):
-    site = await with_lfs_file(tmp_path)
+async def test_a_purged_object_leaves_the_backup_though_its_record_is_lost(site):
+    target = Target()
+    await back_up(site, target)
     await site.push([(A, NAMING[0], None)])
+    _, problems = await purge_now(
+        await site.target(), f"sha256:{POINTER.oid}", False, "admin", ignore_progress
+    )
+    assert problems == []
+    lose(site.blobs.inner, "lfs-records")
+    await back_up(site, target)
+    assert not [key for key in target.inner.blobs if "/lfs/" in key]
+    assert await site.fsck() == []
+
+
+@pytest.mark.parametrize("is_tracked", [False, True])
+async def test_fsck_names_a_damaged_record_once_and_a_lost_object_beside_it(site, is_tracked):
+    if is_tracked:
+        rules = blob(b"file filter=lfs\n")
+        file = blob(POINTER.encode())
+        root = tree((b"100644", b".gitattributes", rules), (b"100644", b"file", file))
+        tip = commit(root)
+        assert await site.push([(B, None, tip)], tip, root, rules, file) == {B: "ok"}
     [key] = lose(site.blobs.inner, "lfs-records")
     await site.blobs.upload(key, [b"no record"])
-    [problem] = await site.fsck()
-    assert key in problem
+    lost_oid = "f" * 64
+    await objects_of(site).records.swap(lost_oid, LfsRecord(used_ms=1))
+
+    damaged, lost = await site.fsck()
+    assert key in damaged
+    assert f"{lost_oid} was uploaded, and is missing" in lost
 
 
 async def test_the_blob_of_an_erased_upload_does_not_hide_the_loss_of_the_next_from_fsck(tmp_path):
