@@ -72,11 +72,10 @@ class Fsck:
                 problems += await self._check_thin_flags(state, packs)
                 problems += await self._check_objects(state, packs)
                 problems += await self._check_tips(state, packs, retained_tips)
-                problems += await self._check_lfs_objects()
-                problems += await self._check_lfs_pointers(state, packs)
+                lfs_problems = await self._check_lfs_objects() + await self._check_lfs_pointers(state, packs)
+                problems += dict.fromkeys(lfs_problems)  # Both checks may meet one damaged record.
                 problems += await self._check_block_checksums()
                 problems += await self._check_history_index()
-                problems = list(dict.fromkeys(problems))  # Several checks may meet one damaged blob.
                 return state, problems[: limits.compactor.problems_max]
         raise Unavailable("the repository changes faster than it can be copied; try again")
 
