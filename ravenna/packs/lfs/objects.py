@@ -116,7 +116,8 @@ class LfsObjects:
                 if await self.is_lost(oid, noted.get(oid)):
                     lost.add(oid)
             except DataLoss:
-                if oid not in stored:  # Otherwise a `check` of the object reports its damaged record.
+                # A caller that reads every record also reads every stored object, and so meets this one's.
+                if not (read_every_record and oid in stored):
                     raise
 
         if not read_every_record:
