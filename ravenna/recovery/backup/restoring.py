@@ -66,6 +66,7 @@ async def restore_backup(
     notes += [f"when the backup was taken, {problem}" for problem in manifest.problems]
 
     new, _ = await installation.read_from_log(log)
+    # An earlier run may have finished the log, and then only its last steps are left.
     if not new or new.unfinished or new.id != owner.id:
         # The origin is the backup, even if the unfinished restore of another log has the store by now.
         origin = pb.Installation(id=manifest.id, archived_ms=owner.archived_ms)

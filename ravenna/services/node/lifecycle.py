@@ -94,7 +94,7 @@ async def _installation_id(environment: Environment) -> str:
                 await check_conditional_writes(blobs, runtime)
             if environment.log_store:
                 installation_id = await installation.pair(environment.log_store, blobs, runtime)
-                with suppress(DiskFull):
+                with suppress(DiskFull):  # A full disk must not stop a start.
                     await conclude_restore(environment.log_store, blobs, runtime)
                 return installation_id
             found, _ = await installation.read_from_store(blobs)

@@ -286,6 +286,16 @@ def test_one_purge_gives_up_an_object_that_was_uploaded_twice_and_has_lost_its_r
     assert stored(source.data, "lfs/*/*") == stored(tmp_path / "backup", "lfs/*/*") == []
 
 
+def assert_mended_by(remedy, server, work, oid):
+    """Upload a lost LFS object again or purge it, after which the server must be whole."""
+    if remedy == "upload":
+        work.git("lfs", "push", "--all", server.url(NAME))
+    else:
+        server.cli("purge", NAME, f"sha256:{oid}", "--yes")
+    until(lambda: readiness(server) == (200, "ok"))
+    assert server.client.check(NAME).problems == []
+
+
 @pytest.mark.parametrize("remedy", ["upload", "purge"])
 def test_an_upload_that_a_copy_missed_can_be_made_again_or_given_up(source, work, remedy):
     upload_for_a_deleted_branch(source, work)
@@ -296,12 +306,7 @@ def test_an_upload_that_a_copy_missed_can_be_made_again_or_given_up(source, work
     source.start()
     assert "WARNING: 1 repositories are not whole" in source.greeting
 
-    if remedy == "upload":
-        work.git("lfs", "push", "--all", source.url(NAME))
-    else:
-        source.cli("purge", NAME, f"sha256:{lost.name}", "--yes")
-    until(lambda: readiness(source) == (200, "ok"))
-    assert source.client.check(NAME).problems == []
+    assert_mended_by(remedy, source, work, lost.name)
 
 
 def test_a_pointer_whose_object_was_never_uploaded_holds_back_no_start(source, work, tmp_path, start_on):
@@ -358,12 +363,7 @@ def test_a_backup_that_lacks_an_lfs_object_does_not_start_as_sound(
     assert readiness(restored) == (200, "1 repositories are not whole; the server's log names them")
     assert [lost.name in problem for problem in restored.client.check(NAME).problems] == [True]
 
-    if remedy == "upload":
-        work.git("lfs", "push", "--all", restored.url(NAME))
-    else:
-        restored.cli("purge", NAME, f"sha256:{lost.name}", "--yes")
-    until(lambda: readiness(restored) == (200, "ok"))
-    assert restored.client.check(NAME).problems == []
+    assert_mended_by(remedy, restored, work, lost.name)
 
 
 def test_what_a_start_has_not_waited_for_is_still_reported_by_every_worker(source, tmp_path, start_on):
