@@ -344,6 +344,24 @@ def has_ended(process):
         return True
 
 
+def suspend(process):
+    """Stop a process with SIGSTOP, and return once it can do nothing more.
+
+    Sending the signal is not enough. One thread takes it when it next gets a core, and the others go on
+    answering requests until then.
+    """
+    stopping = psutil.Process(process.pid)
+    stopping.suspend()
+    until(lambda: all(_has_stopped(thread) for thread in stopping.threads()))
+
+
+def _has_stopped(thread):
+    try:
+        return psutil.Process(thread.id).status() == psutil.STATUS_STOPPED
+    except psutil.NoSuchProcess:
+        return True
+
+
 _DATES = itertools.count(10**9)  # before every commit, and each one used once
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.nginx import Nginx
-from tests.support.server import new_name, until
+from tests.support.server import new_name, suspend, until
 
 
 @pytest.mark.long
@@ -18,7 +18,7 @@ def test_behind_a_proxy_a_hang_and_a_restart_show_and_pass(browser, start_server
         assert browser.path == "/" and browser.text("#live") == "Live"
         assert f"git push {proxy.base}/me/demo.git" in browser.text("#first-push")
 
-        server.process.send_signal(signal.SIGSTOP)
+        suspend(server.process)
         try:
             browser.wait_for("Not live", "#live")
         finally:

@@ -24,7 +24,7 @@ from tests.support.cluster import ALL, Cluster
 from tests.support.etcd import USER, fill
 from tests.support.etcd_release import EtcdRelease
 from tests.support.memory import InlineThreads
-from tests.support.server import Work, refusal, run, until
+from tests.support.server import Work, refusal, run, suspend, until
 
 MAIN = b"refs/heads/main"
 HASTY = {"etcd_seconds": 1, "blob_seconds": 1, "commit_seconds": 3, "route_wait_seconds": 1}
@@ -286,7 +286,7 @@ def test_with_no_blob_store_pushes_fail_and_then_resume(kind, tmp_path, name, wo
             [node] = cluster.add(ALL, limits={"blob_seconds": 4})
             work.commit(os.urandom(12 * 2**20))
             work.git("push", node.url(name), "main")
-            cloud.process.send_signal(signal.SIGSTOP)
+            suspend(cloud.process)
             tip = work.commit()
             assert "blob store" in (complaint := work.fails("push", node.url(name), "main"))
             assert "try again" in complaint

@@ -16,6 +16,7 @@ from ravenna.errors import FailedPrecondition, Unavailable
 from tests.support.clouds import BUCKET
 from tests.support.memory import MemoryBlobs, Pause
 from tests.support.relay import Relay, error_reply, reply
+from tests.support.server import suspend
 
 PART = "partNumber=|comp=block&"
 COMPLETION = "^POST .*uploadId=|comp=blocklist"
@@ -96,7 +97,7 @@ async def test_calls_fail_while_the_server_is_paused_or_gone_and_then_work_again
         store, patient = await connect(url, own.env, seconds=1), await connect(url, own.env)
         await patient.create("kept", b"kept")
 
-        own.process.send_signal(signal.SIGSTOP)
+        suspend(own.process)
         await every_call_fails(store, tmp_path, "not answer")
         own.process.send_signal(signal.SIGCONT)
         assert await patient.get("kept") == b"kept"

@@ -1,7 +1,6 @@
 """The log store on real etcd, when things go wrong. test_log_contract.py has the rest."""
 
 import asyncio
-import os
 import signal
 from contextlib import ExitStack, asynccontextmanager, suppress
 
@@ -21,7 +20,7 @@ from tests.support.etcd_release import EtcdRelease
 from tests.support.memory import InlineThreads, Intercepted
 from tests.support.ports import free_port
 from tests.support.programs import program
-from tests.support.server import run, until
+from tests.support.server import run, suspend, until
 
 # Calls that must succeed get time for a busy machine, and those that must fail get little.
 PATIENT, HASTY = Limits().replace(etcd_seconds=60), Limits().replace(etcd_seconds=1)
@@ -220,8 +219,7 @@ async def test_only_the_write_that_a_silent_member_took_is_in_doubt(start_etcd, 
     cluster = start_etcd()
     log = connect(cluster.endpoints, HASTY)
     await eventually(lambda: log.head("a"))
-    cluster.members[0].process.send_signal(signal.SIGSTOP)
-    os.waitpid(cluster.members[0].process.pid, os.WUNTRACED)  # Its threads run on until they see the signal.
+    suspend(cluster.members[0].process)
     with pytest.raises(OutcomeUnknown, match=r"does not answer.*try again"):
         await log.append("a", 0, 1, b"r")
     with pytest.raises(Unavailable, match=r"does not answer.*try again"):

@@ -11,7 +11,7 @@ import pytest
 
 from ravenna.services.node.offline import run_move
 from tests.support.cluster import ALL, Cluster
-from tests.support.server import ENV, RAVENNA, Work, refusal, run, until
+from tests.support.server import ENV, RAVENNA, Work, refusal, run, suspend, until
 
 MAIN = b"refs/heads/main"
 
@@ -82,7 +82,7 @@ def test_etcd_is_destroyed_under_load_and_restored(cluster, name, work, tmp_path
             until(lambda: old.metric("ravenna_merges_total") > 3 and time.time() > acknowledged + 3)
             version = old.client.get_repository(name).version
             if old_node == "paused":
-                old.process.send_signal(signal.SIGSTOP)
+                suspend(old.process)
             cluster.etcd.wipe()
             assert "ravenna restore" in refusal(tmp_path / "early", *cluster.stores)
             assert b"add --yes" in cluster.command("restore", check=False).stderr
