@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from ravenna.blob.faults import ConditionFailed, Fault, Missing, PastTheEnd
-from ravenna.blob.store import BlobInfo, BlobMissing, Tagged
+from ravenna.blob.store import BlobInfo, BlobMissing, RequestGuard, Tagged
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Unavailable
 from ravenna.runtime import Runtime
@@ -97,6 +97,7 @@ class CloudStore(ABC):
 
     def __init__(self, prefix: str, runtime: Runtime) -> None:
         prefix = prefix.strip("/")
+        self.guard: RequestGuard | None = None
         self._prefix = f"{prefix}/" if prefix else ""
         self._runtime = runtime
         self._slow_until = -math.inf  # by the loop's clock
@@ -299,6 +300,8 @@ class CloudStore(ABC):
         cause = f"it did not answer in {timeout_seconds:.3g} s"
         backoff_seconds = _BACKOFF_SECONDS_MIN
         while now() < deadline:
+            if self.guard:
+                await self.guard()
             began = now()
             # On a slow link, dropping a try early would only waste what it has moved.
             patience_seconds = timeout_seconds if began < self._slow_until else hung_seconds

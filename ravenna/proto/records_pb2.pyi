@@ -18,7 +18,7 @@ class Envelope(_message.Message):
     def __init__(self, format: _Optional[int] = ..., crc32: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Installation(_message.Message):
-    __slots__ = ("id", "paired", "archive_round", "archived_ms", "unfinished", "origin_id", "backup_holder", "backup_lease_ends_ms")
+    __slots__ = ("id", "paired", "archive_round", "archived_ms", "unfinished", "origin_id", "backup_holder", "backup_lease_ends_ms", "run_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     PAIRED_FIELD_NUMBER: _ClassVar[int]
     ARCHIVE_ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,7 @@ class Installation(_message.Message):
     ORIGIN_ID_FIELD_NUMBER: _ClassVar[int]
     BACKUP_HOLDER_FIELD_NUMBER: _ClassVar[int]
     BACKUP_LEASE_ENDS_MS_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     paired: bool
     archive_round: int
@@ -35,7 +36,8 @@ class Installation(_message.Message):
     origin_id: str
     backup_holder: str
     backup_lease_ends_ms: int
-    def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ..., backup_holder: _Optional[str] = ..., backup_lease_ends_ms: _Optional[int] = ...) -> None: ...
+    run_id: str
+    def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ..., backup_holder: _Optional[str] = ..., backup_lease_ends_ms: _Optional[int] = ..., run_id: _Optional[str] = ...) -> None: ...
 
 class Backup(_message.Message):
     __slots__ = ("id", "started_ms", "repositories", "catalog", "problems")

@@ -16,6 +16,7 @@ from ravenna.packs.store.workspace import ProgressCallback, ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
+from ravenna.recovery.adoption import NewLog
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas import installation
 from ravenna.refcas.logstore import LogStore, scan_all
@@ -80,24 +81,25 @@ class Move:
 
         blobs: list[BlobInfo] = []
         if begun and owner and owner.id == begun.id:  # An earlier run got as far as the last check.
-            new = await adoption.begin(target.log, "move", old, self._runtime)
+            new_log = await adoption.begin(target.log, "move", old, self._runtime)
         else:
-            new = await self._begin(old, begun)
-            blobs = await self._copy_all()
+            new_log = await self._begin(old, begun)
+            blobs = await self._copy_all(new_log)
             # A shared store is taken only now, since the source needed it until here to archive its logs.
-            await adoption.take_store(target.blobs, new)
+            await adoption.take_store(target.blobs, new_log.installation)
 
         repositories, problems = await self._verify()
-        await adoption.finish(target.log, target.blobs)
+        await new_log.finish()
+        await installation.begin_archive_round(target.log, target.blobs)
         return MoveResult(
-            installation_id=new.id,
+            installation_id=new_log.installation.id,
             repositories=repositories,
             blobs=len(blobs),
             size_bytes=sum(blob.size_bytes for blob in blobs),
             problems=problems,
         )
 
-    async def _begin(self, old: pb.Installation, begun: pb.Installation | None) -> pb.Installation:
+    async def _begin(self, old: pb.Installation, begun: pb.Installation | None) -> NewLog:
         """Check that the target is fit, and start the new installation there, or resume the one `begun`."""
         source = self._source
         target = self._target
@@ -112,12 +114,12 @@ class Move:
                 raise FailedPrecondition(
                     f"the target blob store is neither empty nor this installation's: {problem}"
                 )
-        new = await adoption.begin(target.log, "move", old, self._runtime)
+        new_log = await adoption.begin(target.log, "move", old, self._runtime)
         if owner is None:  # An empty store is marked before any blob, so that a second run knows it.
-            await adoption.take_store(target.blobs, new)
-        return new
+            await adoption.take_store(target.blobs, new_log.installation)
+        return new_log
 
-    async def _copy_all(self) -> list[BlobInfo]:
+    async def _copy_all(self, new_log: NewLog) -> list[BlobInfo]:
         """Archive the source's logs, and copy its blobs, log heads and catalog. Returns the blobs."""
         source = self._source
         self._report("archiving the log")
@@ -135,8 +137,10 @@ class Move:
         await for_each(blobs, copy, _AT_ONCE)
         self._report("copying the log")
         repository_ids = await adoption.repository_ids(source.blobs)
-        await for_each(repository_ids, self._copy_head, _AT_ONCE)
-        await self._copy_catalog()
+        await for_each(
+            repository_ids, lambda repository_id: self._copy_head(repository_id, new_log), _AT_ONCE
+        )
+        await self._copy_catalog(new_log)
         return blobs
 
     async def _copy_blob(self, blob: BlobInfo) -> None:
@@ -165,19 +169,18 @@ class Move:
             for path in from_source, from_target:
                 await in_thread(path.unlink)
 
-    async def _copy_head(self, repository_id: str) -> None:
+    async def _copy_head(self, repository_id: str, new_log: NewLog) -> None:
         head = await self._source.log.head(repository_id)
         if head.version:
             assert head.trimmed == head.version  # All of it has just been archived.
-            await adoption.set_head(self._target.log, repository_id, head.version, head.mark)
+            await new_log.set_head(repository_id, head.version, head.mark)
 
-    async def _copy_catalog(self) -> None:
+    async def _copy_catalog(self, new_log: NewLog) -> None:
         """Make the target's catalog equal to the source's, which may have changed since an earlier run."""
-        target = self._target.log
         wanted = await _read_catalog(self._source.log)
-        present = await _read_catalog(target)
+        present = await _read_catalog(new_log.store)
         differing = [key for key in wanted | present if wanted.get(key) != present.get(key)]
-        await for_each(differing, lambda key: adoption.set_key(target, key, wanted.get(key)), _AT_ONCE)
+        await for_each(differing, lambda key: new_log.set_key(key, wanted.get(key)), _AT_ONCE)
 
     async def _verify(self) -> tuple[int, list[str]]:
         """Raise unless every name leads to the source's version of its repository, and run fsck on each.

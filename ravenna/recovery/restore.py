@@ -14,6 +14,7 @@ from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption, missing_packs
+from ravenna.recovery.adoption import NewLog
 from ravenna.recovery.archived import archived_state, catch_up
 from ravenna.recovery.completeness import LiveCopy, lesser_losses
 from ravenna.refcas import catalog, installation, queue_markers, schedule
@@ -71,6 +72,16 @@ class _NameRelease(NamedTuple):
     header: pb.Header
 
 
+async def restorable_installation(blobs: BlobStore) -> pb.Installation:
+    """Return a blob store's installation. Raises `FailedPrecondition` if there is none to restore."""
+    found, _ = await installation.read_from_store(blobs)
+    if not found:
+        raise FailedPrecondition("the blob store holds no installation; check --blob")
+    if found.unfinished == "move":
+        raise FailedPrecondition("the blob store is the target of a move that did not finish; run that again")
+    return found
+
+
 async def restore(
     log: LogStore,
     blobs: BlobStore,
@@ -86,20 +97,18 @@ async def restore(
     `roll_back`, a repository that lacks packs or a part of its log goes back to its newest whole version.
     With either, one that lacks only old history or LFS objects is restored without them.
     """
-    old, _ = await installation.read_from_store(blobs)
-    if not old:
-        raise FailedPrecondition("the blob store holds no installation; check --blob")
-    if old.unfinished == "move":
-        raise FailedPrecondition("the blob store is the target of a move that did not finish; run that again")
-    new = await adoption.begin(log, "restore", old, runtime)
+    old = await restorable_installation(blobs)
+    new_log = await adoption.begin(log, "restore", old, runtime)
+    new = new_log.installation
     await adoption.take_store(blobs, new)
 
-    restorer = _Restorer(log, blobs, runtime, report)
+    restorer = _Restorer(new_log, blobs, runtime, report)
     await restorer.restore_logs(roll_back, live_copy, accepts_losses=skip_damaged or roll_back)
     repositories = await restorer.restore_names()
     await restorer.restore_former_names()
     if skip_damaged or not restorer.problems:
-        await adoption.finish(log, blobs)
+        await new_log.finish()
+        await installation.begin_archive_round(log, blobs)
     return RestoreResult(
         installation_id=new.id,
         complete_ms=new.archived_ms,
@@ -112,7 +121,7 @@ async def restore(
 class _Restorer:
     """The steps of one restore, in order, and what they have to report."""
 
-    def __init__(self, log: LogStore, blobs: BlobStore, runtime: Runtime, report: ProgressCallback) -> None:
+    def __init__(self, log: NewLog, blobs: BlobStore, runtime: Runtime, report: ProgressCallback) -> None:
         self.notes: list[str] = []
         self.problems: list[str] = []
         self._log = log
@@ -169,7 +178,7 @@ class _Restorer:
                 name = await self._rename_older(restored)
             taken_names.add(name)
             key, value = catalog.entry(name, repository_id)
-            await adoption.set_key(self._log, key, value)
+            await self._log.set_key(key, value)
             repositories.append(RestoredRepository(name, repository_id, restored.last_change_ms))
         return repositories
 
@@ -177,7 +186,7 @@ class _Restorer:
         """Enter in the catalog what has become of each name that a repository has given up."""
         headers = [restored.header for restored in self._restored.values()]
         for name, former in _former_names(headers, self._runtime).items():
-            await adoption.set_key(self._log, FORMER + name, wrap(former))
+            await self._log.set_key(FORMER + name, wrap(former))
 
     async def _require_whole(self, repository_id: str, roll_back: bool) -> None:
         """Raise `DataLoss` unless all packs of the newest archived version are stored, or else roll back."""
@@ -243,7 +252,6 @@ class _Restorer:
 
     async def _start_log(self, state: State) -> None:
         """Checkpoint a state, start the repository's new log from it, and have the compactor look at it."""
-        log = self._log
         header = state.header
         repository_id = header.repository_id
         # A copy of a live blob store may have an index that goes further than its archive, into lost writes.
@@ -253,14 +261,14 @@ class _Restorer:
                 await index.delete(run)
         checkpoint_bytes = await Archive(repository_id, self._blobs, self._runtime).add_checkpoint(state)
         archive_mark = pb.ArchiveMark(checkpoint_version=state.version, checkpoint_bytes=checkpoint_bytes)
-        await adoption.set_head(log, repository_id, state.version, wrap(archive_mark))
+        await self._log.set_head(repository_id, state.version, wrap(archive_mark))
         if header.deleted_ms and not header.destroyed:  # It can still be undeleted.
             _, value = catalog.entry("", repository_id)
-            await adoption.set_key(log, catalog.DeletedEntry.of(header).key, value)
+            await self._log.set_key(catalog.DeletedEntry.of(header).key, value)
         if state.queues.by_branch:  # So that a replica comes to run its merge queues.
             note = pb.QueueMarker(name=header.name, time_ms=self._runtime.now_ms())
-            await adoption.set_key(log, *queue_markers.entry(repository_id, note))
-        await schedule.schedule(log, self._runtime, repository_id, 0)
+            await self._log.set_key(*queue_markers.entry(repository_id, note))
+        await schedule.schedule(self._log.store, self._runtime, repository_id, 0)
 
 
 def _former_names(headers: list[pb.Header], runtime: Runtime) -> dict[str, pb.FormerName]:

@@ -23,10 +23,10 @@ async def runtime():
 async def connect(runtime, monkeypatch):
     """A function that opens the store of a URL, with these variables set, until the test ends."""
 
-    async def connect(url, env, seconds=60):
+    async def connect(url, env, seconds=60, guard=None):
         use_env(monkeypatch, env)
         own = Runtime(runtime.threads, Limits().replace(blob_seconds=seconds), tasks=runtime.tasks)
-        return await stack.enter_async_context(open_store(url, own))
+        return await stack.enter_async_context(open_store(url, own, guard=guard))
 
     async with AsyncExitStack() as stack:
         yield connect

@@ -17,6 +17,7 @@ from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
+from ravenna.recovery.adoption import NewLog
 from ravenna.recovery.archived import archived_state
 from ravenna.recovery.backup.catalog import restored_catalog
 from ravenna.recovery.backup.destination import MANIFEST, read_manifest
@@ -70,7 +71,8 @@ async def restore_backup(
     if not new or new.unfinished or new.id != owner.id:
         # The origin is the backup, even if the unfinished restore of another log has the store by now.
         origin = pb.Installation(id=manifest.id, archived_ms=owner.archived_ms)
-        new = await adoption.begin(log, "restore", origin, runtime)
+        new_log = await adoption.begin(log, "restore", origin, runtime)
+        new = new_log.installation
         # A run that has begun since the manifest was read has changed the tag, and perhaps the blobs.
         if owner.id != new.id and not await blobs.replace(installation.KEY, wrap(new), owner_tag):
             raise FailedPrecondition(
@@ -88,13 +90,13 @@ async def restore_backup(
             if name != copy.header.name:
                 await _rename(copy, name, blobs, runtime)
             await _write_lfs_records(copy, manifest.started_ms, blobs, runtime)
-            await _start_log(copy, log, blobs, runtime)
+            await _start_log(copy, new_log, blobs, runtime)
 
         await for_each(whole, restore_repository, _AT_ONCE)
         report("restoring the catalog")
         rows = restored_catalog(manifest.catalog, whole, runtime.now_ms())
-        await for_each(rows, lambda key: adoption.set_key(log, key, rows[key]), _AT_ONCE)
-        await adoption.finish_log(log)
+        await for_each(rows, lambda key: new_log.set_key(key, rows[key]), _AT_ONCE)
+        await new_log.finish()
 
     await conclude_restore(log, blobs, runtime)
     return RestoreResult(new.id, manifest.started_ms, repositories, notes, problems, from_backup=True)
@@ -175,7 +177,7 @@ async def _write_lfs_records(
     await for_each(records, lambda oid: stored.swap(oid, records[oid]), _AT_ONCE)
 
 
-async def _start_log(copy: pb.BackupRepository, log: LogStore, blobs: BlobStore, runtime: Runtime) -> None:
+async def _start_log(copy: pb.BackupRepository, log: NewLog, blobs: BlobStore, runtime: Runtime) -> None:
     """Start a repository's log where its archive ends, and have a compactor look at it."""
     repository_id = copy.header.repository_id
     later_segments = [blob for blob in copy.blobs if blob.last_version > copy.checkpoint_version]
@@ -184,5 +186,5 @@ async def _start_log(copy: pb.BackupRepository, log: LogStore, blobs: BlobStore,
         segments_since=len(later_segments),
         bytes_since=sum(blob.bytes for blob in later_segments),
     )
-    await adoption.set_head(log, repository_id, copy.version, wrap(mark))
-    await schedule.schedule(log, runtime, repository_id, 0)
+    await log.set_head(repository_id, copy.version, wrap(mark))
+    await schedule.schedule(log.store, runtime, repository_id, 0)

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 from ravenna import layout
-from ravenna.blob import check_conditional_writes, folder_of, open_store
+from ravenna.blob import BlobStore, check_conditional_writes, folder_of, open_store
 from ravenna.errors import FailedPrecondition
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
@@ -16,7 +16,8 @@ from ravenna.recovery.backup.restoring import holds_backup, restore_backup
 from ravenna.recovery.completeness import LiveCopy
 from ravenna.recovery.export import Export, ExportResult
 from ravenna.recovery.move import Move, MoveResult, Stores
-from ravenna.recovery.restore import RestoreResult, restore
+from ravenna.recovery.restore import RestoreResult, restorable_installation, restore
+from ravenna.recovery.restore_lease import RestoreLease
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.refcas.sqlite import SqliteLog
@@ -66,8 +67,7 @@ async def run_restore(
         if not etcd:
             stack.enter_context(data_folder.locked(data))
         blob_url = layout.blob_url(blob, data)
-        blobs = await stack.enter_async_context(open_store(blob_url, runtime))
-        await check_conditional_writes(blobs, runtime)
+        blobs = await stack.enter_async_context(_leased_store(blob_url, runtime, report))
         log = await stack.enter_async_context(open_log(etcd or data, runtime))
         if await holds_backup(blobs, runtime):
             folder = backups.folder_around(blob_url)
@@ -80,6 +80,19 @@ async def run_restore(
         if copy and (skip_damaged or not done.problems):
             await runtime.threads.run(live_copy.clear_mark, data)
         return done
+
+
+@asynccontextmanager
+async def _leased_store(
+    blob_url: str, runtime: Runtime, report: ProgressCallback
+) -> AsyncIterator[BlobStore]:
+    """Open a blob store for a restore. It sends no request once another restore may have taken over."""
+    async with open_store(blob_url, runtime) as unguarded:
+        await check_conditional_writes(unguarded, runtime)
+        await restorable_installation(unguarded)  # So that a mistyped --blob is left as it was.
+        lease = RestoreLease(unguarded, runtime)
+        async with lease.held(report), open_store(blob_url, runtime, guard=lease.confirm) as guarded:
+            yield guarded
 
 
 def _as_live_copy(data: Path, blob_url: str) -> LiveCopy | None:

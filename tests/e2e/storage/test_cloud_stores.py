@@ -12,7 +12,7 @@ from azure.storage.blob import generate_container_sas
 
 from ravenna.blob import azure, check_conditional_writes, s3
 from ravenna.blob.cloud import PIECE_BYTES
-from ravenna.errors import FailedPrecondition, Unavailable
+from ravenna.errors import Aborted, FailedPrecondition, Unavailable
 from tests.support.clouds import BUCKET
 from tests.support.memory import MemoryBlobs, Pause
 from tests.support.relay import Relay, error_reply, reply
@@ -111,6 +111,18 @@ async def test_calls_fail_while_the_server_is_paused_or_gone_and_then_work_again
         assert await store.get("kept") == b"kept"
     finally:
         own.stop()
+
+
+async def test_a_guard_can_forbid_the_retry_of_a_request(relay, connect):
+    async def allow_one_request():
+        if relay.requests:
+            raise Aborted("no more")
+
+    store = await connect(relay.url, relay.env, guard=allow_one_request)
+    relay.hook = answer(error_reply(503, "ServerBusy"))
+    with pytest.raises(Aborted, match="no more"):
+        await store.delete("a/b")
+    assert len(relay.requests) == 1
 
 
 async def test_wrong_keys_are_named_and_not_shown(cloud, connect, tmp_path):

@@ -1,11 +1,15 @@
 """A restore of a backup that is cut off, and what follows it."""
 
+import asyncio
 import copy
+import dataclasses
 import itertools
+import random
+from contextlib import suppress
 
 import pytest
 
-from ravenna.errors import FailedPrecondition, Unavailable
+from ravenna.errors import Aborted, FailedPrecondition, Unavailable
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import api_pb2 as api
 from ravenna.recovery.backup.destination import MANIFEST
@@ -150,3 +154,55 @@ async def test_a_restore_cannot_take_the_store_from_a_server_that_has_started_me
     with pytest.raises(FailedPrecondition, match="has taken the store meanwhile"):
         await run_restore(second)
     await installation.pair(first.log, first.blobs, first.runtime)
+
+
+@pytest.mark.parametrize("command", ["backup", "lost log"])
+async def test_a_restore_that_wakes_at_any_step_cannot_change_a_log_that_another_has_finished(
+    backup, tmp_path, command
+):
+    if command == "lost log":
+        restored = site_on(backup, tmp_path)
+        restored.runtime.new_id()  # So the two installations get different ids.
+        await run_restore(restored)
+        backup = restored.blobs.inner
+    for step in itertools.count(1):
+        site = site_on(backup, tmp_path)
+        rival = Overtaker(site, step)
+        with suppress(Aborted, FailedPrecondition):
+            await run_restore(site)
+        if not rival.left_behind:
+            break
+        assert without_housekeeping(site.log.inner) == rival.left_behind, step
+    assert step > 10
+
+
+def without_housekeeping(log):
+    """A copy of a log store, but for the archive round and the compactors' visits, which any run may add."""
+    rows = {
+        key: value for key, value in log.catalog.items() if not key.startswith(("installation", "visits"))
+    }
+    return rows, dict(log.heads)
+
+
+class Overtaker:
+    """Holds a restore at one of its calls to the log, while another finishes it and a token is revoked."""
+
+    def __init__(self, site, step):
+        self.left_behind = None
+        self._calls_left = step
+        self._turn = asyncio.Lock()
+        self._rival = Site(site.folder)
+        self._rival.runtime = dataclasses.replace(site.runtime, randomness=random.Random(2))
+        self._rival.log.inner = site.log.inner
+        self._rival.blobs.inner = site.blobs.inner
+        site.log.at = self._count
+
+    async def _count(self, point):
+        async with self._turn:  # All of the first restore's tasks stand still.
+            self._calls_left -= point.startswith("before")
+            if self._calls_left == 0 and not self.left_behind:
+                await settled()
+                with suppress(FailedPrecondition):  # The first may have finished already.
+                    await run_restore(self._rival)
+                self._rival.log.catalog.pop(TOKEN_KEY, None)
+                self.left_behind = without_housekeeping(self._rival.log.inner)
