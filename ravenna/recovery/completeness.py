@@ -5,6 +5,9 @@ as one that was uploaded while a data folder was being copied. A start finds tha
 uploads. A restore has no log store, so only the object's pointer can show it. But it takes the packs to find
 pointers, and a sound repository may have some whose objects were never uploaded. So a restore searches for
 them only in a folder that may be such a copy.
+
+Such a copy can also have an object's record from a moment at which it was condemned, though a push has saved
+it since. Only reading each record shows that, so a start does it only after an unclean stop.
 """
 
 from collections.abc import Collection, Mapping
@@ -15,6 +18,7 @@ from typing import NamedTuple
 from ravenna.blob import BlobStore
 from ravenna.errors import DataLoss, FailedPrecondition, LimitExceeded, show
 from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.lfs.records import LfsRecords
 from ravenna.packs.lfs.upload_notes import noted_uploads
 from ravenna.packs.store.stored import PackStore
 from ravenna.packs.store.workspace import workspace
@@ -47,7 +51,7 @@ class Problem(NamedTuple):
 
 
 async def find_problem(
-    repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime
+    repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime, may_be_copy: bool = False
 ) -> Problem | None:
     """Return why a repository of a running installation is not whole, or None."""
     journal = Journal(repository_id, log, blobs, runtime)
@@ -63,6 +67,8 @@ async def find_problem(
         head = await log.head(repository_id)
         noted = await noted_uploads(log.scan, repository_id)
         losses = await lesser_losses(state, head.trimmed, blobs, runtime, noted=noted)
+        if may_be_copy and not losses:
+            losses = await _describe_condemned(LfsRecords(repository_id, blobs, runtime))
         return Problem("; and ".join(losses), stops_clones=False) if losses else None
 
     # What a compactor has taken meanwhile, the next version does not need. So only damage comes twice.
@@ -109,6 +115,17 @@ async def lesser_losses(
 def describe_lost(lfs_oids: Collection[str]) -> str:
     """Say that these LFS objects are missing."""
     return f"it lacks {len(lfs_oids)} LFS object(s) that were uploaded, such as {min(lfs_oids)}"
+
+
+async def _describe_condemned(records: LfsRecords) -> list[str]:
+    """Name one LFS object that is being erased, if there is one."""
+    try:
+        oids = await records.condemned()
+    except DataLoss as damage:
+        return [str(damage)]
+    if not oids:
+        return []
+    return [f"it cannot serve {len(oids)} LFS object(s) whose erasure was cut off, such as {min(oids)}"]
 
 
 async def _describe_dangling(

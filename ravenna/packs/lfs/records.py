@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ravenna.blob import BlobMissing, BlobStore
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
@@ -46,6 +47,17 @@ class LfsRecords:
         keys = [blob.key async for blob in self._blobs.list(self._prefix)]
         names = {key: key.rpartition("/")[2] for key in keys}
         return {name for key, name in names.items() if key == self._key(name)}
+
+    async def condemned(self) -> set[str]:
+        """Return the objects whose erasure has begun and not ended. This reads every record."""
+        found = set()
+
+        async def look_up(oid: str) -> None:
+            if (await self.get(oid)).condemned:
+                found.add(oid)
+
+        await for_each(sorted(await self.oids()), look_up, self._runtime.limits.objects.downloads_max)
+        return found
 
     async def swap(self, oid: str, record: LfsRecord) -> LfsRecord | None:
         """Store a record, unless the stored one has changed since it had `record.tag`.

@@ -207,7 +207,9 @@ class StartCheck:
         try:
             problem = None
             if not (unless_deleted and await self._is_deleted(repository_id)):
-                problem = await find_problem(repository_id, self._log_store, self._blobs, self._runtime)
+                problem = await find_problem(
+                    repository_id, self._log_store, self._blobs, self._runtime, self._may_be_copy
+                )
         except Exception as error:
             if repository_id not in self._unchecked:
                 cause = error_for_user(error, "the check of a repository failed", repository=name)

@@ -8,6 +8,8 @@ from contextlib import closing
 import pytest
 
 from ravenna.packs.lfs.upload_notes import read_notes
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.logstore import Swap
 from ravenna.runtime import Runtime
 from ravenna.services.node.stores import open_log
@@ -307,6 +309,24 @@ def test_an_upload_that_a_copy_missed_can_be_made_again_or_given_up(source, work
     assert "WARNING: 1 repositories are not whole" in source.greeting
 
     assert_mended_by(remedy, source, work, lost.name)
+
+
+@pytest.mark.parametrize("remedy", ["upload", "purge"])
+def test_a_copy_with_a_record_from_a_called_off_erasure_is_not_sound(
+    source, work, tmp_path, start_on, remedy
+):
+    upload_for_a_deleted_branch(source, work)
+    source.kill()
+    shutil.copytree(source.data, tmp_path / "torn/data", ignore=shutil.ignore_patterns("cache"))
+    [path] = stored(tmp_path / "torn/data", "lfs-records/*/*")
+    record = unwrap(pb.LfsRecord, path.read_bytes(), "the record")
+    record.condemned = True
+    path.write_bytes(wrap(record))
+
+    torn = start_on(tmp_path / "torn", compactors=1, limits={"start_check_again_seconds": 0.05})
+    assert f"whose erasure was cut off, such as {path.name}" in torn.greeting
+    assert readiness(torn)[0] == 503
+    assert_mended_by(remedy, torn, work, path.name)
 
 
 def test_a_pointer_whose_object_was_never_uploaded_holds_back_no_start(source, work, tmp_path, start_on):
