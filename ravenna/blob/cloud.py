@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from ravenna.blob.faults import ConditionFailed, Fault, Missing, PastTheEnd
-from ravenna.blob.store import BlobInfo, BlobMissing, RequestGuard, Tagged
+from ravenna.blob.store import BlobInfo, BlobMissing, Tagged
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Unavailable
 from ravenna.runtime import Runtime
 from ravenna.units import MIB
 
 T = TypeVar("T")
+# This is awaited before each write or delete, and again before each retry. It forbids that by raising.
+WriteGuard = Callable[[], Awaitable[None]]
 
 # The SDKs show progress only by whole requests, so these two set the slowest link that works, as
 # well as a transfer's memory. S3 takes no smaller part.
@@ -97,7 +99,7 @@ class CloudStore(ABC):
 
     def __init__(self, prefix: str, runtime: Runtime) -> None:
         prefix = prefix.strip("/")
-        self.guard: RequestGuard | None = None
+        self.guard: WriteGuard | None = None
         self._prefix = f"{prefix}/" if prefix else ""
         self._runtime = runtime
         self._slow_until = -math.inf  # by the loop's clock
@@ -300,7 +302,7 @@ class CloudStore(ABC):
         cause = f"it did not answer in {timeout_seconds:.3g} s"
         backoff_seconds = _BACKOFF_SECONDS_MIN
         while now() < deadline:
-            if self.guard:
+            if self.guard and action in (WRITE, _DELETE):
                 await self.guard()
             began = now()
             # On a slow link, dropping a try early would only waste what it has moved.

@@ -19,7 +19,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar, TypeVarTuple
 
-from ravenna.blob.store import BlobInfo, BlobMissing, RequestGuard, Tagged
+from ravenna.blob.store import BlobInfo, BlobMissing, Tagged
 from ravenna.errors import disk_errors
 from ravenna.runtime import Threads
 from ravenna.units import MIB
@@ -111,7 +111,6 @@ class FolderStore:
     """A `BlobStore` on a file system that has hard links and flock. Several processes may share it."""
 
     def __init__(self, root: Path, threads: Threads) -> None:
-        self.guard: RequestGuard | None = None
         self._root = str(root.absolute())
         self._incoming = f"{self._root}/.incoming"
         self._threads = threads
@@ -210,8 +209,6 @@ class FolderStore:
 
     async def _run(self, action: str, job: Callable[[*Args], T], *args: *Args) -> T:
         """Run a job in a thread. An `OSError` becomes `Unavailable`, which says that `action` has failed."""
-        if self.guard:
-            await self.guard()
         with disk_errors(action, "; try again"):
             return await self._threads.run(job, *args)
 

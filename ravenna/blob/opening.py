@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ravenna.blob.cloud import CloudStore
+from ravenna.blob.cloud import CloudStore, WriteGuard
 from ravenna.blob.folder import FolderStore
 from ravenna.blob.mounts import warn_if_names_are_cached
-from ravenna.blob.store import BlobStore, RequestGuard
+from ravenna.blob.store import BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
 from ravenna.runtime import Runtime
@@ -36,21 +36,21 @@ class _CountingStore:
 
 @asynccontextmanager
 async def open_store(
-    url: str, runtime: Runtime, to_write: bool = True, guard: RequestGuard | None = None
+    url: str, runtime: Runtime, to_write: bool = True, guard: WriteGuard | None = None
 ) -> AsyncIterator[BlobStore]:
     """Open the store at a file://, az:// or s3:// URL. A cloud is not contacted until the first call.
 
-    Unless `to_write`, a folder is neither created nor cleaned up.
+    Unless `to_write`, a folder is neither created nor cleaned up. Only a cloud store takes a `guard`.
     """
     async with _open_by_scheme(url.strip(), runtime, to_write) as store:
-        store.guard = guard
+        if guard:
+            assert isinstance(store, CloudStore)
+            store.guard = guard
         yield _CountingStore(store, runtime)
 
 
 @asynccontextmanager
-async def _open_by_scheme(
-    url: str, runtime: Runtime, to_write: bool
-) -> AsyncIterator[FolderStore | CloudStore]:
+async def _open_by_scheme(url: str, runtime: Runtime, to_write: bool) -> AsyncIterator[BlobStore]:
     # A cloud's SDK is slow to import, so only the one that is needed is imported.
     cloud = _CLOUD_URL.fullmatch(url)
     if not cloud:

@@ -22,14 +22,11 @@ To add a store, implement `BlobStore`; for an object storage service, by subclas
 parameter of the `store` fixture in the contract suite, `test_blob_contract.py`, which it must pass unchanged.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ravenna.errors import DataLoss
-
-# A store awaits this before each request, and again before each retry. It forbids the request by raising.
-RequestGuard = Callable[[], Awaitable[None]]
 
 
 class BlobMissing(DataLoss):

@@ -4,6 +4,7 @@ Each imports the server's code only when it runs, so that client commands start 
 """
 
 import re
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,6 +74,8 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, roll_back: bool, as
     A backup becomes the blob store, and brings its tokens and webhooks. Without one, the last writes
     before the loss may be missing, and every token is revoked. If it is interrupted, run it again.
     """
+    began_ms = int(time.time() * 1000)  # before the imports, which take longer than a small restore
+
     import uvloop
 
     from ravenna.services.node.offline import run_restore
@@ -84,7 +87,9 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, roll_back: bool, as
         )
     with progress_lines() as report:
         done = uvloop.run(
-            run_restore(config.data, config.etcd_access, config.blob, report, skip_damaged, roll_back)
+            run_restore(
+                config.data, config.etcd_access, config.blob, report, skip_damaged, roll_back, began_ms
+            )
         )
     print_result(_restore_result(done, skip_damaged), as_json)
 

@@ -120,8 +120,8 @@ class CompactorLimits:
     backup_blobs_at_once: int = 4
     # How often a backup turns to a newer version of a repository that is being collected. Then it fails.
     backup_tries_max: int = 32
-    # How long a backup or a restore that has died keeps others out of its bucket. A request of a restore's
-    # must end within three quarters of this, with its retries.
+    # How long a backup or a restore that has died keeps others out of its bucket. Half of it must be more
+    # than `blob_seconds`, so that a restore's last request ends before another restore takes over.
     backup_lease_seconds: float = 30.0
     # How long a start waits for its check for missing blobs. Then the check goes on while the node serves.
     # A restart with very many repositories does not wait at all.

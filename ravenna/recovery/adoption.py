@@ -59,11 +59,13 @@ class NewLog:
 
         The blob store's record follows with the next archive round.
         """
-        finished = pb.Installation()
-        finished.CopyFrom(self.installation)
-        finished.unfinished = ""
-        finished.run_id = ""
-        if not await self.store.swap([self._fence._replace(new=wrap(finished))]):
+        # It is read again, since a move's last check begins archive rounds, which the record counts.
+        record, stored_value = await installation.read_from_log(self.store)
+        if not record or record.run_id != self.installation.run_id:
+            raise _overtaken(self.installation.unfinished)
+        record.unfinished = ""
+        record.run_id = ""
+        if not await self.store.swap([Swap(installation.KEY, stored_value, wrap(record))]):
             raise _overtaken(self.installation.unfinished)
 
     async def _require_fence(self) -> None:
@@ -72,7 +74,7 @@ class NewLog:
 
 
 def _overtaken(command: str) -> Aborted:
-    return Aborted(f"another {command} has taken over the log; see how that one ends")
+    return Aborted(f"another {command} has taken over the log; see what that one says")
 
 
 async def begin(log: LogStore, command: str, origin: pb.Installation, runtime: Runtime) -> NewLog:

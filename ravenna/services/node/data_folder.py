@@ -18,7 +18,7 @@ LOCK_FILE = "lock"  # Nothing is ever written to it.
 
 
 @contextmanager
-def locked(folder: Path, holder: str = "") -> Iterator[None]:
+def locked(folder: Path, holder: str = "", lock_file: str = LOCK_FILE) -> Iterator[None]:
     """Create the folder if need be, and keep other servers out of it for the length of the block.
 
     The lock goes with the process, however that ends. Raises `FailedPrecondition` if another has it,
@@ -26,7 +26,7 @@ def locked(folder: Path, holder: str = "") -> Iterator[None]:
     """
     with _folder_errors(folder):
         make_directory(folder, 0o700)
-        lock = (folder / LOCK_FILE).open("a")
+        lock = (folder / lock_file).open("a")
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -26,6 +26,7 @@ from ravenna.services.node import backups, data_folder, live_copy
 from ravenna.services.node.stores import SQLITE_FILE, open_log
 
 _THREADS = 16
+_RESTORE_LOCK_FILE = ".restore-lock"  # in a folder of blobs, where no key starts with a dot
 
 
 async def run_move(
@@ -61,13 +62,17 @@ async def run_restore(
     report: ProgressCallback,
     skip_damaged: bool,
     roll_back: bool,
+    began_ms: int,
 ) -> RestoreResult:
-    """Make a log from a blob store or a backup, in `etcd` or else in `data`, for `ravenna restore`."""
+    """Make a log from a blob store or a backup, in `etcd` or else in `data`, for `ravenna restore`.
+
+    It is refused if another restore has worked on that store since `began_ms`, when the command began.
+    """
     async with _command_runtime() as (stack, runtime):
         if not etcd:
             stack.enter_context(data_folder.locked(data))
         blob_url = layout.blob_url(blob, data)
-        blobs = await stack.enter_async_context(_leased_store(blob_url, runtime, report))
+        blobs = await _hold_store(blob_url, began_ms, stack, runtime, report)
         log = await stack.enter_async_context(open_log(etcd or data, runtime))
         if await holds_backup(blobs, runtime):
             folder = backups.folder_around(blob_url)
@@ -82,17 +87,22 @@ async def run_restore(
         return done
 
 
-@asynccontextmanager
-async def _leased_store(
-    blob_url: str, runtime: Runtime, report: ProgressCallback
-) -> AsyncIterator[BlobStore]:
-    """Open a blob store for a restore. It sends no request once another restore may have taken over."""
-    async with open_store(blob_url, runtime) as unguarded:
-        await check_conditional_writes(unguarded, runtime)
-        await restorable_installation(unguarded)  # So that a mistyped --blob is left as it was.
-        lease = RestoreLease(unguarded, runtime)
-        async with lease.held(report), open_store(blob_url, runtime, guard=lease.confirm) as guarded:
-            yield guarded
+async def _hold_store(
+    blob_url: str, began_ms: int, stack: AsyncExitStack, runtime: Runtime, report: ProgressCallback
+) -> BlobStore:
+    """Open a blob store for a restore, and keep other restores out of it until the stack is closed."""
+    blobs = await stack.enter_async_context(open_store(blob_url, runtime))
+    await check_conditional_writes(blobs, runtime)
+    await restorable_installation(blobs)  # So that a mistyped --blob is left as it was.
+    folder = folder_of(blob_url)
+    if folder:
+        stack.enter_context(data_folder.locked(folder, "another restore", _RESTORE_LOCK_FILE))
+    lease = RestoreLease(blobs, runtime, is_locked=bool(folder))
+    await stack.enter_async_context(lease.held(began_ms, report))
+    if folder:
+        return blobs
+    # The lease's own requests must not be guarded, so the store is opened once more.
+    return await stack.enter_async_context(open_store(blob_url, runtime, guard=lease.confirm))
 
 
 def _as_live_copy(data: Path, blob_url: str) -> LiveCopy | None:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import time
 
 import pytest
 
@@ -215,7 +216,8 @@ async def test_a_folder_is_not_restored_while_a_run_has_it(tmp_path):
     blob_url = layout.blob_url(None, folder)
 
     async def restore():
-        return await run_restore(tmp_path / "data", None, blob_url, ignore_progress, False, False)
+        began_ms = int(time.time() * 1000)
+        return await run_restore(tmp_path / "data", None, blob_url, ignore_progress, False, False, began_ms)
 
     with data_folder.locked(folder):
         async with open_store(blob_url, site.runtime) as target:

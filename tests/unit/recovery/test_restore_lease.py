@@ -1,28 +1,44 @@
 """The lease by which one restore at a time works on a blob store."""
 
+from dataclasses import replace
+
 import pytest
 
 from ravenna.errors import Aborted, FailedPrecondition, Unavailable
+from ravenna.limits import Limits
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.recovery.restore_lease import KEY, RestoreLease
 from tests.support.site import Site
 
-TERM_SECONDS = 0.03
+# A holder with the long term never renews by itself, and so stands still for a rival with the short one.
+LONG_TERM_SECONDS = 3600
+SHORT_TERM_SECONDS = 0.03
+WAITED = ["waiting up to 0.03 s for an earlier restore"]
 
 
 @pytest.fixture
 def site(tmp_path):
-    return Site(tmp_path, backup_lease_seconds=TERM_SECONDS)
+    return Site(tmp_path, backup_lease_seconds=LONG_TERM_SECONDS)
 
 
-def new_lease(site):
+@pytest.fixture
+def lease(site):
     return RestoreLease(site.blobs, site.runtime)
 
 
-async def take_and_release(site):
+def holding(lease, site):
+    return lease.held(site.runtime.now_ms(), ignore_progress)
+
+
+def hasty_lease(site, is_locked=False):
+    runtime = replace(site.runtime, limits=Limits().replace(backup_lease_seconds=SHORT_TERM_SECONDS))
+    return RestoreLease(site.blobs, runtime, is_locked)
+
+
+async def take_and_release(site, is_locked=False):
     """Return what was reported meanwhile."""
     reports = []
-    async with new_lease(site).held(reports.append):
+    async with hasty_lease(site, is_locked).held(site.runtime.now_ms(), reports.append):
         return reports
 
 
@@ -35,31 +51,53 @@ def on_second_look(site, action):
     site.blobs.once("after get_tagged", arm)
 
 
-async def test_a_restore_that_has_ended_or_failed_keeps_no_one_waiting(site):
+async def test_a_restore_that_has_ended_or_failed_keeps_no_one_waiting(site, lease):
     assert await take_and_release(site) == []
     with pytest.raises(Unavailable):
-        async with new_lease(site).held(ignore_progress):
+        async with holding(lease, site):
             raise Unavailable("cut off")
     assert await take_and_release(site) == []
 
 
-async def test_a_rival_is_refused_while_the_holder_works(site):
-    lease = new_lease(site)
-    async with lease.held(ignore_progress):
-        site.now += TERM_SECONDS
+async def test_a_rival_is_refused_while_the_holder_works(site, lease):
+    async with holding(lease, site):
+        site.now += LONG_TERM_SECONDS
         on_second_look(site, lease.confirm)
         with pytest.raises(FailedPrecondition, match="another restore is working"):
             await take_and_release(site)
-        site.now += TERM_SECONDS
         await lease.confirm()
 
 
-async def test_a_rival_does_not_go_on_when_the_holder_finishes(site):
-    holding = new_lease(site).held(ignore_progress)
-    await holding.__aenter__()
-    on_second_look(site, lambda: holding.__aexit__(None, None, None))
-    with pytest.raises(FailedPrecondition, match="has just finished"):
+async def test_a_holder_that_writes_no_blob_renews_all_the_same_and_outlasts_an_outage(site):
+    async with holding(hasty_lease(site), site):
+        taken = site.blobs.blobs[KEY]
+        site.blobs.fail_once("before replace", Unavailable("down"))
+        with site.blobs.pause_once("after replace") as renewal:
+            await renewal.reached()
+            assert site.blobs.blobs[KEY] != taken
+
+
+async def test_a_rival_does_not_go_on_when_the_holder_finishes(site, lease):
+    hold = holding(lease, site)
+    await hold.__aenter__()
+    on_second_look(site, lambda: hold.__aexit__(None, None, None))
+    with pytest.raises(FailedPrecondition, match="has just ended"):
         await take_and_release(site)
+
+
+async def test_a_rival_that_began_before_the_holder_finished_is_refused_later_too(site, lease):
+    late_hold = holding(lease, site)
+    site.now += 1
+    await take_and_release(site)
+    site.now += 100 * LONG_TERM_SECONDS
+    with pytest.raises(FailedPrecondition, match="has just ended"):
+        await late_hold.__aenter__()
+
+
+async def test_a_release_by_a_clock_that_is_far_ahead_holds_no_one_up(site):
+    await take_and_release(site)
+    site.now -= 60
+    assert await take_and_release(site) == []
 
 
 @pytest.mark.parametrize("write", ["create", "replace"])
@@ -71,55 +109,63 @@ async def test_of_two_that_find_it_free_one_is_refused(site, write):
         await take_and_release(site)
 
 
-@pytest.mark.parametrize("jump_seconds", [TERM_SECONDS, -3600], ids=["forward", "set back"])
-async def test_a_holder_that_stands_still_loses_it_and_leaves_it_to_the_next(site, jump_seconds):
-    first = new_lease(site)
-    holding = first.held(ignore_progress)
-    await holding.__aenter__()
-    reports = []
-    second = new_lease(site)
-    async with second.held(reports.append):
+@pytest.mark.parametrize("jump_seconds", [LONG_TERM_SECONDS, 0], ids=["clock runs", "clock stands too"])
+async def test_a_holder_that_stands_still_loses_it_and_leaves_it_to_the_next(site, lease, jump_seconds):
+    hold = holding(lease, site)
+    await hold.__aenter__()
+    second = hasty_lease(site)
+    async with holding(second, site):
         site.now += jump_seconds
         with pytest.raises(Aborted, match="another has taken over"):
-            await first.confirm()
-        await holding.__aexit__(None, None, None)
-        await second.confirm()
-    assert reports == ["waiting for an earlier restore"]
-
-
-async def test_a_holder_that_stands_still_in_a_renewal_notices_too(site):
-    async def stand_still():
-        site.now += TERM_SECONDS
-        await take_and_release(site)
-
-    lease = new_lease(site)
-    async with lease.held(ignore_progress):
-        site.now += TERM_SECONDS
-        site.blobs.once("after replace", stand_still)
+            await lease.confirm()
         with pytest.raises(Aborted):
+            await hold.__aexit__(None, None, None)
+        await second.confirm()
+
+
+@pytest.mark.parametrize("point", ["after get_tagged", "after replace"])
+async def test_a_holder_that_stands_still_while_it_confirms_notices_too(site, lease, point):
+    async def stand_still():
+        site.now += LONG_TERM_SECONDS
+        assert await take_and_release(site) == WAITED
+
+    hold = holding(lease, site)
+    await hold.__aenter__()
+    if point == "after replace":
+        site.now += LONG_TERM_SECONDS  # So a renewal is due.
+    site.blobs.once(point, stand_still)
+    for call in lease.confirm(), hold.__aexit__(None, None, None):
+        with pytest.raises(Aborted):
+            await call
+
+
+async def test_a_renewal_that_lands_late_does_not_pass_for_a_rival(site, lease):
+    async def land_late():
+        site.blobs.blobs[KEY] += b"0"
+
+    async with holding(lease, site):
+        site.now += LONG_TERM_SECONDS
+        site.blobs.once("before replace", land_late)
+        with pytest.raises(Unavailable, match="could not be renewed"):
             await lease.confirm()
 
 
-async def test_a_store_on_which_no_renewal_ends_in_time_is_given_up(site):
+async def test_a_store_on_which_no_renewal_ends_in_time_is_given_up(site, lease):
     async def take_long(_):
-        site.now += TERM_SECONDS
+        site.now += LONG_TERM_SECONDS
 
-    lease = new_lease(site)
-    async with lease.held(ignore_progress):
-        site.now += TERM_SECONDS
+    async with holding(lease, site):
         site.blobs.at = take_long
         with pytest.raises(Unavailable, match="too slowly"):
             await lease.confirm()
 
 
-async def test_a_fresh_lease_costs_no_request(site):
-    lease = new_lease(site)
-    async with lease.held(ignore_progress):
-        site.blobs.calls.clear()
-        await lease.confirm()
-        assert not site.blobs.calls
+async def test_whoever_has_the_lock_need_not_wait_for_a_dead_holder(site):
+    await site.blobs.create(KEY, b"dead holder 0")
+    assert await take_and_release(site, is_locked=True) == []
 
 
-async def test_a_damaged_lease_only_costs_a_wait(site):
-    await site.blobs.create(KEY, b"\xff\x00")
-    assert await take_and_release(site) == ["waiting for an earlier restore"]
+@pytest.mark.parametrize(("content", "reports"), [(b"\xff\x00", WAITED), (b"free id 1\xff", [])])
+async def test_a_damaged_lease_costs_at_most_a_wait(site, content, reports):
+    await site.blobs.create(KEY, content)
+    assert await take_and_release(site) == reports
