@@ -74,7 +74,7 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, roll_back: bool, as
     A backup becomes the blob store, and brings its tokens and webhooks. Without one, the last writes
     before the loss may be missing, and every token is revoked. If it is interrupted, run it again.
     """
-    began_ms = int(time.time() * 1000)  # before the imports, which take longer than a small restore
+    began_ms = int(time.time() * 1000)  # before the imports below, which take a while
 
     import uvloop
 

@@ -18,7 +18,7 @@ class Envelope(_message.Message):
     def __init__(self, format: _Optional[int] = ..., crc32: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Installation(_message.Message):
-    __slots__ = ("id", "paired", "archive_round", "archived_ms", "unfinished", "origin_id", "backup_holder", "backup_lease_ends_ms", "run_id")
+    __slots__ = ("id", "paired", "archive_round", "archived_ms", "unfinished", "origin_id", "backup_holder", "backup_lease_ends_ms", "run_id", "refuses_restores_until_ms")
     ID_FIELD_NUMBER: _ClassVar[int]
     PAIRED_FIELD_NUMBER: _ClassVar[int]
     ARCHIVE_ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,7 @@ class Installation(_message.Message):
     BACKUP_HOLDER_FIELD_NUMBER: _ClassVar[int]
     BACKUP_LEASE_ENDS_MS_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    REFUSES_RESTORES_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
     id: str
     paired: bool
     archive_round: int
@@ -37,7 +38,8 @@ class Installation(_message.Message):
     backup_holder: str
     backup_lease_ends_ms: int
     run_id: str
-    def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ..., backup_holder: _Optional[str] = ..., backup_lease_ends_ms: _Optional[int] = ..., run_id: _Optional[str] = ...) -> None: ...
+    refuses_restores_until_ms: int
+    def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ..., backup_holder: _Optional[str] = ..., backup_lease_ends_ms: _Optional[int] = ..., run_id: _Optional[str] = ..., refuses_restores_until_ms: _Optional[int] = ...) -> None: ...
 
 class Backup(_message.Message):
     __slots__ = ("id", "started_ms", "repositories", "catalog", "problems")

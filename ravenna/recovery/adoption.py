@@ -54,7 +54,7 @@ class NewLog:
             await self._require_fence()
             raise FailedPrecondition(f"something else is writing the catalog's {key}")
 
-    async def finish(self) -> None:
+    async def finish(self, refuses_restores_until_ms: int = 0) -> None:
         """Mark the installation as finished, so that nodes may start on it.
 
         The blob store's record follows with the next archive round.
@@ -65,6 +65,7 @@ class NewLog:
             raise _overtaken(self.installation.unfinished)
         record.unfinished = ""
         record.run_id = ""
+        record.refuses_restores_until_ms = refuses_restores_until_ms
         if not await self.store.swap([Swap(installation.KEY, stored_value, wrap(record))]):
             raise _overtaken(self.installation.unfinished)
 

@@ -7,7 +7,7 @@ pointers, and a sound repository may have some whose objects were never uploaded
 them only in a folder that may be such a copy.
 
 Such a copy can also have an object's record from a moment at which it was condemned, though a push has saved
-it since. Only reading each record shows that, so a start does it only after an unclean stop.
+it since. Only reading each record shows that, so a start does it only in a folder that it does not know.
 """
 
 from collections.abc import Collection, Mapping
@@ -51,7 +51,7 @@ class Problem(NamedTuple):
 
 
 async def find_problem(
-    repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime, may_be_copy: bool = False
+    repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime, reads_lfs_records: bool = False
 ) -> Problem | None:
     """Return why a repository of a running installation is not whole, or None."""
     journal = Journal(repository_id, log, blobs, runtime)
@@ -67,7 +67,7 @@ async def find_problem(
         head = await log.head(repository_id)
         noted = await noted_uploads(log.scan, repository_id)
         losses = await lesser_losses(state, head.trimmed, blobs, runtime, noted=noted)
-        if may_be_copy and not losses:
+        if reads_lfs_records and not losses:
             losses = await _describe_condemned(LfsRecords(repository_id, blobs, runtime))
         return Problem("; and ".join(losses), stops_clones=False) if losses else None
 
@@ -125,7 +125,10 @@ async def _describe_condemned(records: LfsRecords) -> list[str]:
         return [str(damage)]
     if not oids:
         return []
-    return [f"it cannot serve {len(oids)} LFS object(s) whose erasure was cut off, such as {min(oids)}"]
+    return [
+        f"it cannot serve {len(oids)} LFS object(s) whose erasure was cut off, such as {min(oids)}; "
+        "run `ravenna gc`, and push or purge any that remain"
+    ]
 
 
 async def _describe_dangling(

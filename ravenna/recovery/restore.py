@@ -28,6 +28,8 @@ from ravenna.runtime import Runtime, time_text
 VERSIONS_SKIPPED = 10**9
 
 _AT_ONCE = 8
+# A clock that was further ahead than this at the last restore must not hold up the next.
+_CLOCK_AHEAD_MS_MAX = 5 * 60 * 1000
 _ACTOR = "ravenna restore"
 # A repository that must give way gets the start of its name, and the start of its id.
 _KEPT_NAME_CHARACTERS = 80
@@ -82,6 +84,19 @@ async def restorable_installation(blobs: BlobStore) -> pb.Installation:
     return found
 
 
+def refuse_duplicate(found: pb.Installation, began_ms: int, now_ms: int) -> None:
+    """Raise if a restore that began at `began_ms` seems to be a second one for the same loss.
+
+    It would take the blob store from the log that the first has just made.
+    """
+    until_ms = found.refuses_restores_until_ms
+    if began_ms < until_ms < now_ms + _CLOCK_AHEAD_MS_MAX:
+        raise FailedPrecondition(
+            "this blob store has just been restored, so start the server on the log that was made then; "
+            f"if that is lost too, try again after {time_text(until_ms)}"
+        )
+
+
 async def restore(
     log: LogStore,
     blobs: BlobStore,
@@ -107,7 +122,7 @@ async def restore(
     repositories = await restorer.restore_names()
     await restorer.restore_former_names()
     if skip_damaged or not restorer.problems:
-        await new_log.finish()
+        await new_log.finish(refuses_restores_until_ms=runtime.now_ms())
         await installation.begin_archive_round(log, blobs)
     return RestoreResult(
         installation_id=new.id,

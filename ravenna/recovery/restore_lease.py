@@ -7,9 +7,6 @@ The holder rewrites that blob while it works. A rival takes the lease only after
 the same for a whole term. A holder that has stood still for so long learns of that in `confirm`, before it
 sends its next write. What it has sent by then cannot be called back, since not every store can make a delete
 conditional. So where a lock can keep rivals out, as in a folder, the caller takes one too.
-
-A restore that goes on after a rival has finished would take the store from the log that the rival has made.
-So any overlap of the two commands is refused, also if the lease is free by the time that it is asked for.
 """
 
 import asyncio
@@ -46,13 +43,13 @@ class RestoreLease:
         self._writing = asyncio.Lock()
 
     @asynccontextmanager
-    async def held(self, began_ms: int, report: ProgressCallback) -> AsyncIterator[None]:
+    async def held(self, report: ProgressCallback) -> AsyncIterator[None]:
         """Hold the lease for the length of the block.
 
-        Raises `FailedPrecondition` if a living rival has had it since `began_ms`, when this command began.
-        If a rival takes it, the block ends with `Aborted`, since any other outcome may be the rival's doing.
+        Raises `FailedPrecondition` if a living rival has it. If a rival takes it later, the block ends with
+        `Aborted`, since any other outcome may be the rival's doing.
         """
-        await self._take(began_ms, report)
+        await self._take(report)
         renewals = self._runtime.tasks.spawn(self._keep_renewing())
         try:
             yield
@@ -74,13 +71,9 @@ class RestoreLease:
             await self._renew()
         raise Unavailable("the blob store answers too slowly for a restore to keep its lease; try again")
 
-    async def _take(self, began_ms: int, report: ProgressCallback) -> None:
+    async def _take(self, report: ProgressCallback) -> None:
         found = await self._blobs.get_tagged(KEY)
-        if found and _names(found, _FREE):
-            # The upper bound keeps a rival's clock that is far ahead from holding others up for long.
-            if began_ms < _written_ms(found) <= self._runtime.now_ms() + self._term_seconds * 1000:
-                raise FailedPrecondition(_RIVAL)
-        elif found and not self._is_locked:
+        if found and not (self._is_locked or _names(found, _FREE)):
             report(f"waiting up to {self._term_seconds:g} s for an earlier restore")
             await self._watch_for_a_term(found)
         self._renewed_at = self._runtime.clock()
@@ -125,14 +118,8 @@ class RestoreLease:
 
     def _content(self, holder: str) -> bytes:
         # Equal contents may have equal tags, so the random id keeps any two writes from being alike.
-        return f"{holder} {self._runtime.new_id()} {self._runtime.now_ms()}".encode()
+        return f"{holder} {self._runtime.new_id()}".encode()
 
 
 def _names(lease: Tagged, holder: str) -> bool:
     return lease.data.startswith(f"{holder} ".encode())
-
-
-def _written_ms(lease: Tagged) -> int:
-    """When a lease was written, by its writer's clock. Zero if it is damaged, which must stop no restore."""
-    time_ms = lease.data.rpartition(b" ")[2]
-    return int(time_ms) if time_ms.isdigit() else 0

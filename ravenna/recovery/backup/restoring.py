@@ -96,7 +96,8 @@ async def restore_backup(
         report("restoring the catalog")
         rows = restored_catalog(manifest.catalog, whole, runtime.now_ms())
         await for_each(rows, lambda key: new_log.set_key(key, rows[key]), _AT_ONCE)
-        await new_log.finish()
+        guard_ms = int(runtime.limits.compactor.restored_backup_guard_seconds * 1000)
+        await new_log.finish(refuses_restores_until_ms=runtime.now_ms() + guard_ms)
 
     await conclude_restore(log, blobs, runtime)
     return RestoreResult(new.id, manifest.started_ms, repositories, notes, problems, from_backup=True)

@@ -10,7 +10,8 @@ Each start and each stop touches the lock file, so a copy that is put back later
 
 A folder that is recognized in neither way is a copy. A snapshot of a volume is recognized, and is as sound as
 after a power cut. But a copy that is put back over a killed server's folder may be recognized too, since that
-can look just like `chown -R`. So recognition only spares a folder the wait for its checks, and never a check.
+can look just like `chown -R`. So recognition spares a folder only the wait for its checks, and the one check
+that reads every LFS record.
 
 All of this blocks.
 """

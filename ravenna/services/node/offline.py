@@ -16,7 +16,7 @@ from ravenna.recovery.backup.restoring import holds_backup, restore_backup
 from ravenna.recovery.completeness import LiveCopy
 from ravenna.recovery.export import Export, ExportResult
 from ravenna.recovery.move import Move, MoveResult, Stores
-from ravenna.recovery.restore import RestoreResult, restorable_installation, restore
+from ravenna.recovery.restore import RestoreResult, refuse_duplicate, restorable_installation, restore
 from ravenna.recovery.restore_lease import RestoreLease
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.etcd_client import EtcdAccess
@@ -66,13 +66,13 @@ async def run_restore(
 ) -> RestoreResult:
     """Make a log from a blob store or a backup, in `etcd` or else in `data`, for `ravenna restore`.
 
-    It is refused if another restore has worked on that store since `began_ms`, when the command began.
+    `began_ms` is when the command began, by which one that has overlapped with another is refused.
     """
     async with _command_runtime() as (stack, runtime):
         if not etcd:
             stack.enter_context(data_folder.locked(data))
         blob_url = layout.blob_url(blob, data)
-        blobs = await _hold_store(blob_url, began_ms, stack, runtime, report)
+        blobs = await _hold_store(blob_url, stack, runtime, report)
         log = await stack.enter_async_context(open_log(etcd or data, runtime))
         if await holds_backup(blobs, runtime):
             folder = backups.folder_around(blob_url)
@@ -80,6 +80,7 @@ async def run_restore(
             if folder and (etcd or folder != data.resolve()):
                 stack.enter_context(data_folder.locked(folder, holder="a server or a backup"))
             return await restore_backup(log, blobs, runtime, report, skip_damaged)
+        refuse_duplicate(await restorable_installation(blobs), began_ms, runtime.now_ms())
         copy = None if etcd else await runtime.threads.run(_as_live_copy, data, blob_url)
         done = await restore(log, blobs, runtime, report, skip_damaged, roll_back, copy)
         if copy and (skip_damaged or not done.problems):
@@ -88,7 +89,7 @@ async def run_restore(
 
 
 async def _hold_store(
-    blob_url: str, began_ms: int, stack: AsyncExitStack, runtime: Runtime, report: ProgressCallback
+    blob_url: str, stack: AsyncExitStack, runtime: Runtime, report: ProgressCallback
 ) -> BlobStore:
     """Open a blob store for a restore, and keep other restores out of it until the stack is closed."""
     blobs = await stack.enter_async_context(open_store(blob_url, runtime))
@@ -98,7 +99,7 @@ async def _hold_store(
     if folder:
         stack.enter_context(data_folder.locked(folder, "another restore", _RESTORE_LOCK_FILE))
     lease = RestoreLease(blobs, runtime, is_locked=bool(folder))
-    await stack.enter_async_context(lease.held(began_ms, report))
+    await stack.enter_async_context(lease.held(report))
     if folder:
         return blobs
     # The lease's own requests must not be guarded, so the store is opened once more.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from ravenna.blob import BlobStore
+from ravenna.blob import BlobStore, folder_of
 from ravenna.errors import DataLoss, RavennaError, error_for_user
 from ravenna.recovery.completeness import Problem, find_problem
 from ravenna.refcas import catalog
@@ -63,6 +63,11 @@ class StartCheck:
     def has_damaged_log(self) -> bool:
         """Whether the log in the data folder has failed its check."""
         return bool(self._log_damage)
+
+    @property
+    def _reads_lfs_records(self) -> bool:
+        """Whether the blobs are files that may have been copied here. A crash alone is not worth the cost."""
+        return bool(self._data_folder and folder_of(self._blob_url) and not self._is_known_folder)
 
     @property
     def is_torn(self) -> bool:
@@ -208,7 +213,7 @@ class StartCheck:
             problem = None
             if not (unless_deleted and await self._is_deleted(repository_id)):
                 problem = await find_problem(
-                    repository_id, self._log_store, self._blobs, self._runtime, self._may_be_copy
+                    repository_id, self._log_store, self._blobs, self._runtime, self._reads_lfs_records
                 )
         except Exception as error:
             if repository_id not in self._unchecked:

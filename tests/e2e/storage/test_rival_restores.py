@@ -57,15 +57,17 @@ def test_a_restore_of_a_bucket_that_wakes_after_another_does_its_server_no_harm(
     bucket = minio.new_url()
     back_up(source, bucket)
     use_env(monkeypatch, minio.env)
-    if kind == "lost log":
-        restore(tmp_path / "lost/data", bucket)
     # Their clock stands still, as in a paused virtual machine. So a short lease is enough on any machine.
     now = time.time()
-    limits = Limits().replace(backup_lease_seconds=0.1)
+    limits = Limits().replace(backup_lease_seconds=0.1, restored_backup_guard_seconds=0)
     monkeypatch.setattr(offline, "Runtime", partial(Runtime, limits=limits, clock=lambda: now))
+    if kind == "lost log":
+        restore(tmp_path / "lost/data", bucket)
 
     with stalled_restore(tmp_path / "first/data", bucket) as first:
-        assert restore(tmp_path / "second/data", bucket).problems == []
+        steps = []
+        assert restore(tmp_path / "second/data", bucket, lambda step, *_: steps.append(step)).problems == []
+        assert steps[0] == "waiting up to 0.1 s for an earlier restore"
         server = start_on(tmp_path / "second", flags=["--blob", bucket], env=minio.env, compactors=1)
         tip = work.commit()
         work.git("push", server.url(NAME), "main")
@@ -92,6 +94,29 @@ def test_a_restore_of_a_folder_keeps_it_however_long_it_stands_still(source, tmp
         )
     assert first.result().problems == []
     assert start_on(tmp_path / "first", flags=["--blob", blob_url]).refs(NAME) == {MAIN: source.first}
+
+
+def test_a_restore_of_a_folder_does_not_wait_for_one_that_was_killed(source, tmp_path):
+    back_up(source, tmp_path / "backup")
+    (tmp_path / "backup/blobs/restore-lease").write_text("killed run")
+    assert b"waiting" not in run(*RAVENNA, "restore", "--yes", "--data", tmp_path / "backup").stderr
+
+
+@pytest.mark.parametrize("first", ["restore", "serve"])
+def test_a_second_restore_just_after_that_of_a_backup_leaves_it_its_tokens(
+    source, work, tmp_path, start_on, first
+):
+    reader = source.new_token(NAME, write=False)
+    data = tmp_path / "backup/data"
+    back_up(source, data)
+    if first == "restore":
+        run(*RAVENNA, "restore", "--yes", "--data", data)
+    else:
+        start_on(tmp_path / "backup").stop()
+
+    stores = ["--data", tmp_path / "second/data", "--blob", (data / "blobs").as_uri()]
+    assert b"has just been restored" in run(*RAVENNA, "restore", "--yes", *stores, check=False).stderr
+    assert source.first in work.git("ls-remote", start_on(tmp_path / "backup").url(NAME, reader))
 
 
 def test_a_restore_of_the_wrong_folder_leaves_nothing_there(tmp_path):

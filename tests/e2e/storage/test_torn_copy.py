@@ -311,22 +311,36 @@ def test_an_upload_that_a_copy_missed_can_be_made_again_or_given_up(source, work
     assert_mended_by(remedy, source, work, lost.name)
 
 
-@pytest.mark.parametrize("remedy", ["upload", "purge"])
-def test_a_copy_with_a_record_from_a_called_off_erasure_is_not_sound(
-    source, work, tmp_path, start_on, remedy
-):
-    upload_for_a_deleted_branch(source, work)
-    source.kill()
-    shutil.copytree(source.data, tmp_path / "torn/data", ignore=shutil.ignore_patterns("cache"))
-    [path] = stored(tmp_path / "torn/data", "lfs-records/*/*")
+def condemn_lfs_object(data):
+    """Leave the record of the only LFS object as it is in the middle of an erasure. Returns its oid."""
+    [path] = stored(data, "lfs-records/*/*")
     record = unwrap(pb.LfsRecord, path.read_bytes(), "the record")
     record.condemned = True
     path.write_bytes(wrap(record))
+    return path.name
+
+
+@pytest.mark.parametrize(("ending", "status", "remedy"), [("kill", 503, "upload"), ("stop", 200, "purge")])
+def test_a_copy_with_a_record_from_a_called_off_erasure_is_not_sound(
+    source, work, tmp_path, start_on, ending, status, remedy
+):
+    upload_for_a_deleted_branch(source, work)
+    getattr(source, ending)()
+    shutil.copytree(source.data, tmp_path / "torn/data", ignore=shutil.ignore_patterns("cache"))
+    oid = condemn_lfs_object(tmp_path / "torn/data")
 
     torn = start_on(tmp_path / "torn", compactors=1, limits={"start_check_again_seconds": 0.05})
-    assert f"whose erasure was cut off, such as {path.name}" in torn.greeting
-    assert readiness(torn)[0] == 503
-    assert_mended_by(remedy, torn, work, path.name)
+    assert f"whose erasure was cut off, such as {oid}" in torn.greeting
+    assert readiness(torn)[0] == status
+    assert_mended_by(remedy, torn, work, oid)
+
+
+def test_a_crash_during_an_erasure_raises_no_alarm(source, work):
+    upload_for_a_deleted_branch(source, work)
+    source.kill()
+    condemn_lfs_object(source.data)
+    source.start()
+    assert readiness(source) == (200, "ok")
 
 
 def test_a_pointer_whose_object_was_never_uploaded_holds_back_no_start(source, work, tmp_path, start_on):

@@ -26,10 +26,6 @@ def lease(site):
     return RestoreLease(site.blobs, site.runtime)
 
 
-def holding(lease, site):
-    return lease.held(site.runtime.now_ms(), ignore_progress)
-
-
 def hasty_lease(site, is_locked=False):
     runtime = replace(site.runtime, limits=Limits().replace(backup_lease_seconds=SHORT_TERM_SECONDS))
     return RestoreLease(site.blobs, runtime, is_locked)
@@ -38,7 +34,7 @@ def hasty_lease(site, is_locked=False):
 async def take_and_release(site, is_locked=False):
     """Return what was reported meanwhile."""
     reports = []
-    async with hasty_lease(site, is_locked).held(site.runtime.now_ms(), reports.append):
+    async with hasty_lease(site, is_locked).held(reports.append):
         return reports
 
 
@@ -54,13 +50,13 @@ def on_second_look(site, action):
 async def test_a_restore_that_has_ended_or_failed_keeps_no_one_waiting(site, lease):
     assert await take_and_release(site) == []
     with pytest.raises(Unavailable):
-        async with holding(lease, site):
+        async with lease.held(ignore_progress):
             raise Unavailable("cut off")
     assert await take_and_release(site) == []
 
 
 async def test_a_rival_is_refused_while_the_holder_works(site, lease):
-    async with holding(lease, site):
+    async with lease.held(ignore_progress):
         site.now += LONG_TERM_SECONDS
         on_second_look(site, lease.confirm)
         with pytest.raises(FailedPrecondition, match="another restore is working"):
@@ -69,7 +65,7 @@ async def test_a_rival_is_refused_while_the_holder_works(site, lease):
 
 
 async def test_a_holder_that_writes_no_blob_renews_all_the_same_and_outlasts_an_outage(site):
-    async with holding(hasty_lease(site), site):
+    async with hasty_lease(site).held(ignore_progress):
         taken = site.blobs.blobs[KEY]
         site.blobs.fail_once("before replace", Unavailable("down"))
         with site.blobs.pause_once("after replace") as renewal:
@@ -78,26 +74,11 @@ async def test_a_holder_that_writes_no_blob_renews_all_the_same_and_outlasts_an_
 
 
 async def test_a_rival_does_not_go_on_when_the_holder_finishes(site, lease):
-    hold = holding(lease, site)
+    hold = lease.held(ignore_progress)
     await hold.__aenter__()
     on_second_look(site, lambda: hold.__aexit__(None, None, None))
     with pytest.raises(FailedPrecondition, match="has just ended"):
         await take_and_release(site)
-
-
-async def test_a_rival_that_began_before_the_holder_finished_is_refused_later_too(site, lease):
-    late_hold = holding(lease, site)
-    site.now += 1
-    await take_and_release(site)
-    site.now += 100 * LONG_TERM_SECONDS
-    with pytest.raises(FailedPrecondition, match="has just ended"):
-        await late_hold.__aenter__()
-
-
-async def test_a_release_by_a_clock_that_is_far_ahead_holds_no_one_up(site):
-    await take_and_release(site)
-    site.now -= 60
-    assert await take_and_release(site) == []
 
 
 @pytest.mark.parametrize("write", ["create", "replace"])
@@ -111,10 +92,10 @@ async def test_of_two_that_find_it_free_one_is_refused(site, write):
 
 @pytest.mark.parametrize("jump_seconds", [LONG_TERM_SECONDS, 0], ids=["clock runs", "clock stands too"])
 async def test_a_holder_that_stands_still_loses_it_and_leaves_it_to_the_next(site, lease, jump_seconds):
-    hold = holding(lease, site)
+    hold = lease.held(ignore_progress)
     await hold.__aenter__()
     second = hasty_lease(site)
-    async with holding(second, site):
+    async with second.held(ignore_progress):
         site.now += jump_seconds
         with pytest.raises(Aborted, match="another has taken over"):
             await lease.confirm()
@@ -129,7 +110,7 @@ async def test_a_holder_that_stands_still_while_it_confirms_notices_too(site, le
         site.now += LONG_TERM_SECONDS
         assert await take_and_release(site) == WAITED
 
-    hold = holding(lease, site)
+    hold = lease.held(ignore_progress)
     await hold.__aenter__()
     if point == "after replace":
         site.now += LONG_TERM_SECONDS  # So a renewal is due.
@@ -143,7 +124,7 @@ async def test_a_renewal_that_lands_late_does_not_pass_for_a_rival(site, lease):
     async def land_late():
         site.blobs.blobs[KEY] += b"0"
 
-    async with holding(lease, site):
+    async with lease.held(ignore_progress):
         site.now += LONG_TERM_SECONDS
         site.blobs.once("before replace", land_late)
         with pytest.raises(Unavailable, match="could not be renewed"):
@@ -154,18 +135,17 @@ async def test_a_store_on_which_no_renewal_ends_in_time_is_given_up(site, lease)
     async def take_long(_):
         site.now += LONG_TERM_SECONDS
 
-    async with holding(lease, site):
+    async with lease.held(ignore_progress):
         site.blobs.at = take_long
         with pytest.raises(Unavailable, match="too slowly"):
             await lease.confirm()
 
 
 async def test_whoever_has_the_lock_need_not_wait_for_a_dead_holder(site):
-    await site.blobs.create(KEY, b"dead holder 0")
+    await site.blobs.create(KEY, b"dead holder")
     assert await take_and_release(site, is_locked=True) == []
 
 
-@pytest.mark.parametrize(("content", "reports"), [(b"\xff\x00", WAITED), (b"free id 1\xff", [])])
-async def test_a_damaged_lease_costs_at_most_a_wait(site, content, reports):
-    await site.blobs.create(KEY, content)
-    assert await take_and_release(site) == reports
+async def test_a_damaged_lease_only_costs_a_wait(site):
+    await site.blobs.create(KEY, b"\xff\x00")
+    assert await take_and_release(site) == WAITED
