@@ -11,7 +11,7 @@ blob store alone is a whole, slightly older copy of every repository.
     export.py    `ravenna export`: writes a bare Git repository from that
     adoption.py  the steps that start a new installation, for the next two
     restore.py   `ravenna restore`: rebuilds a lost log store from the blob store
-    restore_lease.py  lets one restore at a time work on a blob store
+    restore_lease.py  lets one restore at a time work on a bucket
     missing_packs.py  finds packs that a log names and the blob store lacks, for a restore and a start
     completeness.py   finds all else that a repository lacks, for the same two
     backup/      `ravenna backup`, and the restore of what it wrote

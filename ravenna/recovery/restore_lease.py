@@ -1,4 +1,4 @@
-"""The lease that lets one restore at a time work on a blob store.
+"""The lease that lets one restore at a time work on a bucket.
 
 A restore deletes blobs and ends archives, which would damage the installation that another has made of the
 same store. Two restores may share neither a machine nor a log, so the lease is a blob.
@@ -6,7 +6,7 @@ same store. Two restores may share neither a machine nor a log, so the lease is 
 The holder rewrites that blob while it works. A rival takes the lease only after it has watched the blob stay
 the same for a whole term. A holder that has stood still for so long learns of that in `confirm`, before it
 sends its next write. What it has sent by then cannot be called back, since not every store can make a delete
-conditional. So where a lock can keep rivals out, as in a folder, the caller takes one too.
+conditional. So a store that is a folder is locked instead, which leaves no such gap.
 """
 
 import asyncio
@@ -28,15 +28,11 @@ _RIVAL = "another restore is working on this blob store, or has just ended; see 
 
 
 class RestoreLease:
-    """One run's hold on a blob store.
+    """One run's hold on a blob store."""
 
-    `is_locked` says that the caller holds a lock which every living rival would hold too.
-    """
-
-    def __init__(self, blobs: BlobStore, runtime: Runtime, is_locked: bool = False) -> None:
+    def __init__(self, blobs: BlobStore, runtime: Runtime) -> None:
         self._blobs = blobs
         self._runtime = runtime
-        self._is_locked = is_locked
         self._term_seconds = runtime.limits.compactor.backup_lease_seconds
         self._holder = runtime.new_id()
         self._renewed_at = 0.0  # by the time of day, since the loop's clock stops while a laptop sleeps
@@ -73,7 +69,7 @@ class RestoreLease:
 
     async def _take(self, report: ProgressCallback) -> None:
         found = await self._blobs.get_tagged(KEY)
-        if found and not (self._is_locked or _names(found, _FREE)):
+        if found and not _names(found, _FREE):
             report(f"waiting up to {self._term_seconds:g} s for an earlier restore")
             await self._watch_for_a_term(found)
         self._renewed_at = self._runtime.clock()

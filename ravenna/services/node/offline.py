@@ -98,10 +98,9 @@ async def _hold_store(
     folder = folder_of(blob_url)
     if folder:
         stack.enter_context(data_folder.locked(folder, "another restore", _RESTORE_LOCK_FILE))
-    lease = RestoreLease(blobs, runtime, is_locked=bool(folder))
-    await stack.enter_async_context(lease.held(report))
-    if folder:
         return blobs
+    lease = RestoreLease(blobs, runtime)
+    await stack.enter_async_context(lease.held(report))
     # The lease's own requests must not be guarded, so the store is opened once more.
     return await stack.enter_async_context(open_store(blob_url, runtime, guard=lease.confirm))
 

@@ -96,12 +96,6 @@ def test_a_restore_of_a_folder_keeps_it_however_long_it_stands_still(source, tmp
     assert start_on(tmp_path / "first", flags=["--blob", blob_url]).refs(NAME) == {MAIN: source.first}
 
 
-def test_a_restore_of_a_folder_does_not_wait_for_one_that_was_killed(source, tmp_path):
-    back_up(source, tmp_path / "backup")
-    (tmp_path / "backup/blobs/restore-lease").write_text("killed run")
-    assert b"waiting" not in run(*RAVENNA, "restore", "--yes", "--data", tmp_path / "backup").stderr
-
-
 @pytest.mark.parametrize("first", ["restore", "serve"])
 def test_a_second_restore_just_after_that_of_a_backup_leaves_it_its_tokens(
     source, work, tmp_path, start_on, first

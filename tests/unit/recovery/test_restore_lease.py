@@ -1,4 +1,4 @@
-"""The lease by which one restore at a time works on a blob store."""
+"""The lease by which one restore at a time works on a bucket."""
 
 from dataclasses import replace
 
@@ -26,15 +26,15 @@ def lease(site):
     return RestoreLease(site.blobs, site.runtime)
 
 
-def hasty_lease(site, is_locked=False):
+def hasty_lease(site):
     runtime = replace(site.runtime, limits=Limits().replace(backup_lease_seconds=SHORT_TERM_SECONDS))
-    return RestoreLease(site.blobs, runtime, is_locked)
+    return RestoreLease(site.blobs, runtime)
 
 
-async def take_and_release(site, is_locked=False):
+async def take_and_release(site):
     """Return what was reported meanwhile."""
     reports = []
-    async with hasty_lease(site, is_locked).held(reports.append):
+    async with hasty_lease(site).held(reports.append):
         return reports
 
 
@@ -139,11 +139,6 @@ async def test_a_store_on_which_no_renewal_ends_in_time_is_given_up(site, lease)
         site.blobs.at = take_long
         with pytest.raises(Unavailable, match="too slowly"):
             await lease.confirm()
-
-
-async def test_whoever_has_the_lock_need_not_wait_for_a_dead_holder(site):
-    await site.blobs.create(KEY, b"dead holder")
-    assert await take_and_release(site, is_locked=True) == []
 
 
 async def test_a_damaged_lease_only_costs_a_wait(site):
