@@ -123,7 +123,8 @@ class CompactorLimits:
     # How long a backup or a restore that has died keeps others out of its bucket. Half of it must be more
     # than `blob_seconds`, so that a restore's last request ends before another restore takes over.
     backup_lease_seconds: float = 30.0
-    # For so long after a backup is restored, a restore without one is refused there, as it drops the tokens.
+    # For so long after a backup is restored, a second restore is refused there, since it would drop the
+    # tokens. Keep it well under five minutes, which `refuse_duplicate` takes for a wrong clock.
     restored_backup_guard_seconds: float = 60.0
     # How long a start waits for its check for missing blobs. Then the check goes on while the node serves.
     # A restart with very many repositories does not wait at all.

@@ -57,7 +57,8 @@ class NewLog:
     async def finish(self, refuses_restores_until_ms: int = 0) -> None:
         """Mark the installation as finished, so that nodes may start on it.
 
-        The blob store's record follows with the next archive round.
+        The blob store's record follows with the next archive round. A restore gives the time by which
+        `restore.refuse_duplicate` knows a second one.
         """
         # It is read again, since a move's last check begins archive rounds, which the record counts.
         record, stored_value = await installation.read_from_log(self.store)

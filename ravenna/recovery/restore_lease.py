@@ -1,7 +1,8 @@
 """The lease that lets one restore at a time work on a bucket.
 
 A restore deletes blobs and ends archives, which would damage the installation that another has made of the
-same store. Two restores may share neither a machine nor a log, so the lease is a blob.
+same store. Two restores may share neither a machine nor a log, so the lease is a blob. A backup keeps its own
+lease in the installation's record, which would not do here, since a restore replaces that record.
 
 The holder rewrites that blob while it works. A rival takes the lease only after it has watched the blob stay
 the same for a whole term. A holder that has stood still for so long learns of that in `confirm`, before it
